@@ -26,13 +26,13 @@ export default defineConfig(
   { files: ["**/*.mjs"], languageOptions: { globals: { process: "readonly", console: "readonly", URL: "readonly" } } },
   {
     files: ["**/*.ts"],
-    ignores: ["test/**"],
+    ignores: ["test/**", "bench/**"],
     extends: [typescript.configs.recommendedTypeChecked],
     languageOptions: { parserOptions: { projectService: true, tsconfigRootDir: import.meta.dirname } },
     rules: { "@typescript-eslint/explicit-function-return-type": ["error", { allowExpressions: true }] },
   },
   {
-    files: ["test/**/*.ts"],
+    files: ["test/**/*.ts", "bench/**/*.ts"],
     extends: [typescript.configs.recommended],
     // Chai's assertions, such as `.to.be.true`, are expressions.
     rules: { "@typescript-eslint/no-unused-expressions": "off" },

@@ -1,4 +1,5 @@
 // The Pulumi program: one stack, one lane.
+import "./lanes/lean-sdk";
 import * as pulumi from "@pulumi/pulumi";
 import { readHandoff } from "./lanes/handoff";
 import { failProgram, Lane } from "./lanes/lane";

@@ -9,6 +9,7 @@ import { fileLayer, flagLayer, resolveSettings, siteOf, variableLayer, type Sett
 import { connect, lanesHome, type Surroundings } from "../lanes/surroundings";
 import { clientEnvironment, PROJECT, type Address } from "../sandbox/address";
 import { SandboxError, startSandbox } from "../sandbox/control";
+import { builtFile } from "../startup/version";
 import { findHandle, readHandle, type HandleFacts } from "../stacks/handle";
 import type { Session } from "../stacks/session";
 import type { TeardownTarget } from "../stacks/teardown";
@@ -29,7 +30,7 @@ export const sandboxFolder = (): string => join(lanesHome(process.env), "sandbox
 export const sandboxToolchain = (): ToolchainSearch => ({
   env: process.env,
   say,
-  adapters: resolve(__dirname, "../sandbox/adapters"),
+  adapters: builtFile("sandbox/adapters"),
 });
 export const sandboxVariables = (address: Address): Record<string, string> =>
   clientEnvironment(sandboxFolder(), address, process.env.LANES_SANDBOX_USER);

@@ -11,12 +11,6 @@ export const instanceSchema = z.object({
   machineType: lastSegment,
   lastStartTimestamp: z.string().optional(),
   lastStopTimestamp: z.string().optional(),
-  metadata: z
-    .object({
-      fingerprint: z.string().optional(),
-      items: z.array(z.object({ key: z.string(), value: z.string().optional() })).default([]),
-    })
-    .default({ items: [] }),
   disks: z.array(z.object({ boot: z.boolean().optional(), source: lastSegment.optional() })).default([]),
   networkInterfaces: z
     .array(z.object({ accessConfigs: z.array(z.object({ natIP: z.string().optional() })).default([]) }))
@@ -32,6 +26,16 @@ export const instanceSchema = z.object({
     .optional(),
 });
 export type Instance = z.infer<typeof instanceSchema>;
+
+export const isStopped = (status: string): boolean => ["TERMINATED", "STOPPED", "SUSPENDED"].includes(status);
+
+export const metadataSchema = z.object({
+  id: z.string(),
+  metadata: z.object({
+    fingerprint: z.string(),
+    items: z.array(z.object({ key: z.string(), value: z.string().optional() })).default([]),
+  }),
+});
 
 export const diskSchema = z.object({
   ...common,
@@ -62,7 +66,3 @@ export const operationSchema = z.object({
   error: z.object({ errors: z.array(z.object({ code: z.string(), message: z.string().default("") })) }).optional(),
 });
 export type Operation = z.infer<typeof operationSchema>;
-
-export function metadataValue(instance: Instance, key: string): string | undefined {
-  return instance.metadata.items.find((item) => item.key === key)?.value;
-}

@@ -1,7 +1,7 @@
 import { randomUUID } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
 import { z } from "zod";
-import { diskSchema, instanceSchema, operationSchema, snapshotSchema } from "./compute-resources";
+import { diskSchema, instanceSchema, metadataSchema, operationSchema, snapshotSchema } from "./compute-resources";
 import type { Disk, Instance, Operation, Snapshot } from "./compute-resources";
 import type { Credentials } from "./credentials";
 import { allPages, CloudError, parseBody, withQuery } from "./http";
@@ -20,6 +20,9 @@ const aggregatedPage = z.object({
   unreachables: z.array(z.string()).default([]),
   items: z.record(z.string(), z.looseObject({ warning: z.object({ code: z.string() }).optional() })).default({}),
 });
+
+/** Asking for only what is parsed leaves out the startup script, which is nearly all of an instance's bytes. */
+const fieldsOf = (schema: z.ZodObject): string => Object.keys(schema.shape).join(",");
 
 /** Compute Engine. A lookup returns nothing only when the service said so; every other failure throws. */
 export class Compute {
@@ -48,9 +51,11 @@ export class Compute {
     return pages.flatMap(({ items }) => items);
   }
 
-  private async listAllZones<T>(kind: string, item: z.ZodType<T>, filter?: string): Promise<T[]> {
+  private async listAllZones<S extends z.ZodObject>(kind: string, item: S, filter?: string): Promise<z.infer<S>[]> {
+    const fields = `nextPageToken,unreachables,items/*/warning,items/*/${kind}(${fieldsOf(item)})`;
+    const query = { filter, fields, returnPartialSuccess: "true" };
     const pages = await allPages((pageToken) =>
-      this.get(withQuery(`aggregated/${kind}`, { filter, pageToken, returnPartialSuccess: "true" }), aggregatedPage),
+      this.get(withQuery(`aggregated/${kind}`, { ...query, pageToken }), aggregatedPage),
     );
     const scopes = pages.flatMap((page) => Object.entries(page.items));
     const unreachable = new Set([
@@ -101,7 +106,7 @@ export class Compute {
   }
 
   findInstance({ zone, name }: Zonal): Promise<Instance | undefined> {
-    return this.find(`zones/${zone}/instances/${name}`, instanceSchema);
+    return this.find(withQuery(`zones/${zone}/instances/${name}`, { fields: fieldsOf(instanceSchema) }), instanceSchema);
   }
 
   insertInstance(zone: string, body: object): Promise<void> {
@@ -117,11 +122,13 @@ export class Compute {
     return this.change("POST", `zones/${zone}/instances/${name}/stop`, {}, { discardLocalSsd: "true" });
   }
 
-  /** The fingerprint confines the write to the instance as it was read. */
-  setMetadataValue(instance: Instance, key: string, value: string): Promise<void> {
-    const items = [...instance.metadata.items.filter((item) => item.key !== key), { key, value }];
-    const path = `zones/${instance.zone}/instances/${instance.name}/setMetadata`;
-    return this.change("POST", path, { fingerprint: instance.metadata.fingerprint, items });
+  /** The id and the fingerprint confine the write to this instance, and not to a later one of its name. */
+  async setMetadataValue({ zone, name, id }: Instance, key: string, value: string): Promise<void> {
+    const path = `zones/${zone}/instances/${name}`;
+    const { metadata, id: current } = await this.get(path, metadataSchema);
+    if (current !== id) throw new CloudError(`${name} is another VM by now`, 404);
+    const items = [...metadata.items.filter((item) => item.key !== key), { key, value }];
+    await this.change("POST", `${path}/setMetadata`, { fingerprint: metadata.fingerprint, items });
   }
 
   /** Empty until the guest has written one. */

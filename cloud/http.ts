@@ -60,10 +60,13 @@ async function connect(request: HttpRequest): Promise<http.IncomingMessage> {
   });
 }
 
-async function readAll(stream: Readable): Promise<Buffer> {
+/** By events, which cost a fraction of an iterator. A response that is cut short emits an error. */
+function readAll(response: http.IncomingMessage): Promise<Buffer> {
   const chunks: Buffer[] = [];
-  for await (const chunk of stream) chunks.push(chunk as Buffer);
-  return Buffer.concat(chunks);
+  return new Promise((resolve, reject) => {
+    response.on("data", (chunk: Buffer) => chunks.push(chunk));
+    response.on("error", reject).on("end", () => resolve(Buffer.concat(chunks)));
+  });
 }
 
 function parseJsonOrText(body: Buffer): unknown {

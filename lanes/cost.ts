@@ -1,8 +1,9 @@
 // What an attempt has cost, and on what. It is an estimate: Google's bill is the truth.
+import { isStopped } from "../cloud/compute-resources";
 import { DISK_TYPE, describeMachine, machineHourlyUsd, roundUsd, storageHourlyUsd, type Prices } from "./machines";
-import type { Observation } from "./observe";
+import { latestStatus, type Observation } from "./observe";
 import type { Spec } from "./record";
-import { classify, heartbeatAt, isStopped, lostCapacity } from "./verdict";
+import { classify, heartbeatAt, lostCapacity } from "./verdict";
 
 export const PARTS = ["boot", "work", "saving", "idle"] as const;
 export type Part = (typeof PARTS)[number];
@@ -48,7 +49,7 @@ export function costOf(seen: Observation, prices: Prices = {}): AttemptCost {
       hourlyUsd: spec ? 0 : null,
     };
   }
-  const status = seen.result?.status ?? seen.status;
+  const status = latestStatus(seen);
   const off = machineOffAt(seen);
   const endedAt =
     verdict.ending?.endedAt ?? status?.endedAt ?? (verdict.stage === "ended" ? (status?.heartbeatAt ?? off) : off);

@@ -1,13 +1,13 @@
 // Disks that hold evidence that is nowhere else.
 import { setTimeout as sleep } from "node:timers/promises";
-import type { Snapshot } from "../cloud/compute-resources";
+import { isStopped, type Snapshot } from "../cloud/compute-resources";
 import { CloudError } from "../cloud/http";
 import { infraError } from "./errors";
 import { attemptLabels, LABEL, snapshotName, type LaneId } from "./names";
 import type { Observation } from "./observe";
 import { epochSeconds, isoTime } from "./record";
 import type { Context } from "./surroundings";
-import { isStopped, type Verdict } from "./verdict";
+import { type Verdict } from "./verdict";
 
 export const DEFAULT_KEEP_SECONDS = 72 * 3_600;
 const SNAPSHOT_LIMIT_SECONDS = 1_200;

@@ -5,6 +5,7 @@ import { Instance } from "@pulumi/gcp/compute/instance";
 import * as pulumi from "@pulumi/pulumi";
 import { quote } from "shlex";
 import { StartupScript } from "../startup/startup-script";
+import { builtFile } from "../startup/version";
 import type { Claim } from "./claim";
 import { reconnectNote, savingSeconds, settle, type Settled } from "./decision";
 import { asLaneError, LaneError } from "./errors";
@@ -46,7 +47,7 @@ const LAUNCH_SECONDS = 120;
 const SNAPSHOT_SECONDS = 600;
 
 /** Relative to the program's folder, because the state keeps it and another machine may run it. */
-const hook = (name: HookName): string => `node ${quote(relative(process.cwd(), require.resolve("../hook")))} ${name}`;
+const hook = (name: HookName): string => `node ${quote(relative(process.cwd(), builtFile("hook.js")))} ${name}`;
 
 /** Shows a user's mistake without a stack trace, and tells the CLI, if there is one. */
 export function failProgram(error: unknown): never {

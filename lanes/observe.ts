@@ -1,14 +1,14 @@
 // Gathers what the cloud knows of a lane. Any failed lookup throws: unknown is not absent.
 import { hostname } from "node:os";
 import type { z } from "zod";
-import type { Instance, Operation } from "../cloud/compute-resources";
+import { isStopped, type Instance, type Operation } from "../cloud/compute-resources";
 import { resultSchema, statusSchema, type Status } from "../startup/record";
 import { readAttributes } from "./attributes";
 import { LaneError } from "./errors";
 import { attemptOf, instanceName, stackName, type LaneId } from "./names";
 import { isProcessAlive } from "./process";
 import { ackSchema, epochSeconds, readLease, recordPath, specSchema, teardownSchema } from "./record";
-import type { Lease, Spec, Teardown } from "./record";
+import type { Lease, Leased, Spec, Teardown } from "./record";
 import type { Context } from "./surroundings";
 
 /** One attempt, as seen at one moment. */
@@ -28,6 +28,9 @@ export interface Observation {
   /** What was done to its VM. Read only when the guest has left no word. */
   operations: Operation[];
 }
+
+/** The guest's latest word on itself. */
+export const latestStatus = ({ result, status }: Observation): Status | undefined => result?.status ?? status;
 
 export interface LaneView {
   lease?: Lease;
@@ -65,24 +68,50 @@ async function operationsOf(
   return all.filter((each) => id !== undefined && each.targetId === id);
 }
 
-/** `listed` is the attempt's VM, if a listing made just before had it. */
-export async function observeAttempt(
-  context: Context,
-  lane: LaneId,
-  attemptId: string,
-  listed?: Instance,
-  lease?: Lease,
-): Promise<Observation> {
-  const { bucket, compute } = context.cloud;
-  const read = <T>(file: string, schema: z.ZodType<T>): Promise<T | undefined> =>
-    bucket.readJson(recordPath(lane, attemptId, file), schema);
-  const [spec, ack, status, teardown, firstResult] = await Promise.all([
+type RecordFiles = Pick<Observation, "spec" | "ack" | "status" | "teardown" | "result">;
+
+type Read = <T>(file: string, schema: z.ZodType<T>) => Promise<T | undefined>;
+
+async function readRecord(read: Read): Promise<RecordFiles> {
+  const [spec, ack, status, teardown, result] = await Promise.all([
     read("spec.json", specSchema),
     read("ack.json", ackSchema),
     read("status.json", statusSchema),
     read("teardown.json", teardownSchema),
     read("result.json", resultSchema),
   ]);
+  return { spec, ack, status, teardown, result };
+}
+
+/** For an attempt that was not torn down. While it has a VM or a result, its verdict depends on no other file. */
+async function skimRecord(read: Read, hasVm: boolean): Promise<RecordFiles> {
+  const [spec, result, status] = await Promise.all([
+    read("spec.json", specSchema),
+    read("result.json", resultSchema),
+    hasVm ? read("status.json", statusSchema) : undefined,
+  ]);
+  return hasVm || result ? { spec, result, status } : readRecord(read);
+}
+
+export interface Known {
+  /** The attempt's VM, if a listing made just before had it. */
+  listed?: Instance;
+  lease?: Lease;
+  /** Read only what the verdict needs, which leaves `ack` unknown. For reports on many lanes, never for acting on one. */
+  skim?: boolean;
+}
+
+export async function observeAttempt(
+  context: Context,
+  lane: LaneId,
+  attemptId: string,
+  { listed, lease, skim }: Known = {},
+): Promise<Observation> {
+  const { bucket, compute } = context.cloud;
+  const read: Read = (file, schema) => bucket.readJson(recordPath(lane, attemptId, file), schema);
+  const maySkim = skim && (listed !== undefined || (lease?.held && lease.attemptId === attemptId));
+  const files = await (maySkim ? skimRecord(read, listed !== undefined) : readRecord(read));
+  const { spec, ack, status, teardown, result: firstResult } = files;
   const launching = !ack && isLaunching(lease, attemptId);
   let [instance, result] = [listed, firstResult];
   // The reads above were not one instant: since then a VM may have appeared, or saved and gone.
@@ -96,22 +125,28 @@ export async function observeAttempt(
   if (!recordIsCurrent) result = await read("result.json", resultSchema);
   const seen = { lane, attemptId, now: epochSeconds(), instance, spec, ack, status, result, teardown, launching };
   const known = { ...seen, attributes: { ...teardown?.attributes, ...attributes } };
-  const needsCause = !result && !teardown && (!instance || ["TERMINATED", "STOPPED"].includes(instance.status));
+  const needsCause = !result && !teardown && (!instance || isStopped(instance.status));
   return { ...known, operations: needsCause ? await operationsOf(context, known) : [] };
 }
 
-/** `everyVm` saves a request for each lane when many are read at once. `attemptId` picks an earlier attempt. */
-export async function observeLane(
-  context: Context,
-  lane: LaneId,
-  choice: { attemptId?: string; everyVm?: Instance[] } = {},
-): Promise<LaneView> {
+export interface LaneChoice {
+  /** An earlier attempt. */
+  attemptId?: string;
+  /** For a report on many lanes: the project's VMs by name, and the lane's lease. Its attempts are then skimmed. */
+  survey?: { vms: Map<string, Instance[]>; leased: Leased };
+}
+
+export async function observeLane(context: Context, lane: LaneId, choice: LaneChoice = {}): Promise<LaneView> {
+  const { survey } = choice;
   const named = async (name: string): Promise<Instance[]> =>
-    (choice.everyVm ?? (await context.cloud.compute.listInstances(`name = "${name}"`))).filter(
+    (survey ? (survey.vms.get(name) ?? []) : await context.cloud.compute.listInstances(`name = "${name}"`)).filter(
       (vm) => vm.name === name,
     );
   const usualName = instanceName(context.namePrefix, lane);
-  const [{ lease, generation }, vms] = await Promise.all([readLease(context.cloud.bucket, lane), named(usualName)]);
+  const [{ lease, generation }, vms] = await Promise.all([
+    survey?.leased ?? readLease(context.cloud.bucket, lane),
+    named(usualName),
+  ]);
   if (lease?.held && lease.project !== context.site.project) {
     throw new LaneError(
       "wrong_project",
@@ -126,7 +161,7 @@ export async function observeLane(
   }
   const currentId = choice.attemptId ?? (lease?.held ? lease.attemptId : ([...owned.keys()][0] ?? lease?.attemptId));
   const ids = new Set([...(currentId ? [currentId] : []), ...owned.keys()]);
-  const attempts = await Promise.all([...ids].map((id) => observeAttempt(context, lane, id, owned.get(id), lease)));
+  const attempts = await Promise.all([...ids].map((id) => observeAttempt(context, lane, id, { listed: owned.get(id), lease, skim: Boolean(survey) })));
   const foreign = vms.filter((vm) => ![...owned.values()].includes(vm));
   return { lease, leaseGeneration: generation, current: attempts[0], attempts, foreign };
 }

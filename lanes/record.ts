@@ -86,7 +86,16 @@ export const recordPath = (lane: LaneId, attempt: string, file = ""): string => 
 export const recordUrl = (bucket: string, lane: LaneId, attempt: string): string =>
   `gs://${bucket}/${recordPath(lane, attempt)}`;
 
-export async function readLease(bucket: Bucket, lane: LaneId): Promise<{ lease?: Lease; generation: string }> {
+export interface Leased {
+  lease?: Lease;
+  generation: string;
+}
+
+/** A lease is freed only after its attempt's teardown. One that fell back to the attempt before says nothing of that. */
+export const provesTeardown = (lease?: Lease): boolean =>
+  lease !== undefined && !lease.held && lease.attemptId !== lease.previousAttemptId;
+
+export async function readLease(bucket: Bucket, lane: LaneId): Promise<Leased> {
   const object = await bucket.read(leasePath(lane));
   if (!object) return { generation: NO_GENERATION };
   return {

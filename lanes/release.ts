@@ -1,6 +1,6 @@
 // Ends one attempt: drain, keep what is unsaved, delete, confirm, free the lane. Every step can be repeated.
 import { setTimeout as sleep } from "node:timers/promises";
-import type { Instance } from "../cloud/compute-resources";
+import { isStopped, type Instance } from "../cloud/compute-resources";
 import { CloudError } from "../cloud/http";
 import { METADATA_KEYS, type StopRequest } from "../startup/input";
 import { machineOffAt } from "./cost";
@@ -11,7 +11,7 @@ import { secretId, type LaneId } from "./names";
 import { observeOne, type Observation } from "./observe";
 import { epochSeconds, leasePath, readLease, recordPath, type Teardown } from "./record";
 import type { Context } from "./surroundings";
-import { classify, isStopped, type Verdict } from "./verdict";
+import { classify, type Verdict } from "./verdict";
 
 export interface ReleaseOptions {
   force: boolean;

@@ -3,7 +3,7 @@ import type { Code } from "../startup/input";
 import type { KeptDisk } from "./kept-disk";
 import { roundUsd } from "./machines";
 import { laneFlags, stackName } from "./names";
-import type { Observation } from "./observe";
+import { latestStatus, type Observation } from "./observe";
 import { isoTime, recordUrl } from "./record";
 import { heartbeatAt, isFinal, type Verdict } from "./verdict";
 
@@ -51,7 +51,7 @@ function advice(seen: Observation, verdict: Verdict, keptDisk: KeptDisk | null):
   const held = verdict.stage === "live" && seen.status?.checkpointHeldBy;
   if (held)
     lines.push(`NO CHECKPOINT IS BEING COPIED, because ${held} is always open or changing. Move it, or --exclude it.`);
-  const errors = (seen.result?.status ?? seen.status)?.sentinelErrors ?? [];
+  const errors = latestStatus(seen)?.sentinelErrors ?? [];
   lines.push(...errors.map(({ name, problem }) => `The sentinel ${name} is not valid: ${problem}.`));
   return lines.filter(Boolean).join(" ");
 }
@@ -61,7 +61,7 @@ export type Summary = ReturnType<typeof summarize>;
 // eslint-disable-next-line @typescript-eslint/explicit-function-return-type -- the literal is the type's definition
 export function summarize(bucket: string, seen: Observation, verdict: Verdict, keptDisk: KeptDisk | null) {
   const { instance, spec, lane, attemptId } = seen;
-  const status = seen.result?.status ?? seen.status;
+  const status = latestStatus(seen);
   const ageOf = (time: number | null | undefined): number | null =>
     time ? Math.max(0, Math.round(seen.now - time)) : null;
   const logAge = ageOf(status?.logModifiedAt);

@@ -1,4 +1,5 @@
 // The one classifier. Launch, poll, teardown and audit all judge an attempt by it.
+import { isStopped } from "../cloud/compute-resources";
 import { detailSchema, TERMINAL_PHASES, type Ending, type TerminalPhase } from "../startup/record";
 import { formatDuration } from "./duration";
 import type { Observation } from "./observe";
@@ -30,9 +31,7 @@ const BOOT_SECONDS = 20;
 const SILENT_LOG_SECONDS = 1_800;
 const NOT_YET_RUNNING = ["PENDING", "PROVISIONING", "STAGING"];
 const BOOT_FAULTS = ["setup_failed", "supervisor_failed", "supervisor_error", "guest_never_reported", "disk_full"];
-const STOPPED = ["TERMINATED", "STOPPED", "SUSPENDED"];
 
-export const isStopped = (status: string): boolean => STOPPED.includes(status);
 export const isFinal = ({ stage }: Verdict): boolean => stage === "ended" || stage === "unborn";
 
 export const lostCapacity = ({ reason }: Pick<Verdict, "reason">): boolean =>

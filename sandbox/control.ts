@@ -45,7 +45,8 @@ export async function findSandbox(folder: string): Promise<Address | undefined> 
 async function spawnSandbox(folder: string, env: NodeJS.ProcessEnv): Promise<Address> {
   const logPath = join(folder, "sandbox.log");
   const log = openSync(logPath, "w");
-  const child = spawn(process.execPath, [join(__dirname, "main.js"), folder], {
+  // By way of the parent folder, because this code is also bundled into cli/main.js.
+  const child = spawn(process.execPath, [join(__dirname, "../sandbox/main.js"), folder], {
     cwd: folder,
     env,
     detached: true,

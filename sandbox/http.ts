@@ -1,4 +1,5 @@
 import type { IncomingMessage, ServerResponse } from "node:http";
+import mask from "json-mask";
 import { z } from "zod";
 import type { Vm } from "./state";
 
@@ -80,6 +81,12 @@ export function reply(call: Call, status: number, body: unknown = "", headers: R
   const bytes = Buffer.from(isRaw ? body : JSON.stringify(body));
   const type = isRaw ? "text/plain" : "application/json";
   call.response.writeHead(status, { "content-type": type, "content-length": bytes.length, ...headers }).end(bytes);
+}
+
+/** Google's partial responses. */
+export function onlyAskedFields(call: Call, answer: unknown): unknown {
+  const fields = call.query.get("fields");
+  return fields ? mask(answer, fields) : answer;
 }
 
 /** Takes the request and never answers it. */

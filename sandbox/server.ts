@@ -12,6 +12,7 @@ import {
   forbidden,
   hang,
   invalid,
+  onlyAskedFields,
   parse,
   proxyPassword,
   readJson,
@@ -82,7 +83,7 @@ export class Sandbox {
     try {
       if (secret && !vm) throw unauthorized();
       const answer = await this.answer(call);
-      if (!response.headersSent) reply(call, 200, answer ?? {});
+      if (!response.headersSent) reply(call, 200, onlyAskedFields(call, answer ?? {}));
     } catch (cause) {
       // A caller that has hung up is routine here, where machines lose their power.
       if (!(cause instanceof ApiError) && !request.socket.destroyed) console.error(cause);

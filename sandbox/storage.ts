@@ -138,8 +138,6 @@ export class StorageApi {
     if (range && start >= entry.size)
       throw new ApiError(416, "requestedRangeNotSatisfiable", "The range cannot be satisfied.");
     const slow = this.world.faults.take("store-slow", this.facts(call));
-    // Opened at once, since the object may be overwritten while it is being sent.
-    const fd = openSync(this.world.path("objects", entry.blob), "r");
     const headers = {
       "content-type": entry.contentType,
       "content-length": end - start,
@@ -147,6 +145,10 @@ export class StorageApi {
       ...(range ? { "content-range": `bytes ${start}-${end - 1}/${entry.size}` } : {}),
     };
     call.response.writeHead(range ? 206 : 200, { ...headers, "x-goog-hash": `md5=${entry.md5Hash}` });
+    const path = this.world.path("objects", entry.blob);
+    if (!slow && entry.size <= QUANTUM) return call.response.end(readFileSync(path).subarray(start, end));
+    // Opened at once, since the object may be overwritten while it is being sent.
+    const fd = openSync(path, "r");
     async function* paced(chunks: AsyncIterable<Buffer>): AsyncIterable<Buffer> {
       for await (const chunk of chunks) yield await throttle(slow, chunk.length).then(() => chunk);
     }

@@ -1,4 +1,4 @@
-// Compiles the TypeScript, and copies the files that are read at run time next to the result.
+// Compiles the TypeScript, bundles the entry points, and copies the files that are read at run time next to the result.
 import { execFileSync } from "node:child_process";
 import { chmodSync, cpSync, rmSync, statSync, writeFileSync } from "node:fs";
 import { createRequire } from "node:module";
@@ -11,5 +11,6 @@ const isAsset = (path) =>
   statSync(path).isDirectory() ? !path.endsWith("__pycache__") : /\.(sh|py|proto)$/.test(path);
 rmSync("dist/startup/guest", { recursive: true, force: true });
 for (const folder of ["startup", "sandbox"]) cpSync(folder, `dist/${folder}`, { recursive: true, filter: isAsset });
+await import("./bundle.mjs");
 chmodSync("dist/cli/main.js", 0o755);
 writeFileSync("dist/.built", "");

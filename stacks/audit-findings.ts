@@ -1,12 +1,12 @@
 // What the audit makes of each thing in the project. These are pure functions; audit.ts reads and acts.
-import type { Disk, Instance, Snapshot } from "../cloud/compute-resources";
+import { isStopped, type Disk, type Instance, type Snapshot } from "../cloud/compute-resources";
 import type { Secret } from "../cloud/secret-manager";
 import { diskExpiry, snapshotExpiry } from "../lanes/kept-disk";
 import { describeMachine, roundUsd, storageHourlyUsd } from "../lanes/machines";
 import { attemptOf, stackName } from "../lanes/names";
 import type { Observation } from "../lanes/observe";
 import { isoTime } from "../lanes/record";
-import { classify, isStopped } from "../lanes/verdict";
+import { classify } from "../lanes/verdict";
 import { isDead, type Lock } from "./locks";
 
 export type Action = "skipped" | "would-delete" | "deleted" | "delete-failed" | "would-escalate" | "escalated";

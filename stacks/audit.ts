@@ -4,9 +4,9 @@ import { CloudError } from "../cloud/http";
 import type { Secret } from "../cloud/secret-manager";
 import { asLaneError, EXIT, infraError } from "../lanes/errors";
 import { roundUsd } from "../lanes/machines";
-import { attemptOf, LABEL, stackName, tryParseStackName, type LaneId } from "../lanes/names";
+import { attemptOf, instanceName, LABEL, stackName, tryParseStackName, type LaneId } from "../lanes/names";
 import { observeAttempt, observeLane, observeOne, type Observation } from "../lanes/observe";
-import { epochSeconds } from "../lanes/record";
+import { epochSeconds, readLease } from "../lanes/record";
 import { deleteVm, release } from "../lanes/release";
 import { classify, isFinal } from "../lanes/verdict";
 import {
@@ -20,10 +20,10 @@ import {
   type AuditLimits,
   type AuditRecord,
 } from "./audit-findings";
-import { PARALLEL_LANES } from "./list";
 import { isDead } from "./locks";
 import type { Outcome, Session } from "./session";
 import { listState } from "./state-listing";
+import { attemptRunBy, groupBy, PARALLEL_LANES, readingInTurn } from "./survey";
 import { recordSweep } from "./sweep-record";
 
 const PARALLEL_ENGINES = 2;
@@ -43,9 +43,9 @@ function listSecrets({ cloud }: Session): Promise<Secret[]> {
   });
 }
 
-function observeVm(session: Session, vm: Instance): Promise<Observation> | undefined {
-  const owner = vm.labels[LABEL.rescue] ? undefined : attemptOf(vm);
-  return owner && observeAttempt(session, owner.lane, owner.attemptId, vm);
+function observeVm(session: Session, vm: Instance, skim = false): Promise<Observation> | undefined {
+  const owner = attemptRunBy(vm);
+  return owner && observeAttempt(session, owner.lane, owner.attemptId, { listed: vm, skim });
 }
 
 async function removeInstance(
@@ -89,7 +89,7 @@ const unreadable =
   };
 
 async function survey(session: Session, limits: AuditLimits): Promise<Finding[]> {
-  const { compute, secrets } = session.cloud;
+  const { compute, bucket, secrets } = session.cloud;
   const [vms, disks, snapshots, allSecrets, state] = await Promise.all([
     compute.listInstances(),
     compute.listDisks(),
@@ -98,34 +98,41 @@ async function survey(session: Session, limits: AuditLimits): Promise<Finding[]>
     listState(session),
   ]);
   const now = epochSeconds();
-  const inTurn = pLimit(PARALLEL_LANES);
+  const inTurn = readingInTurn();
+  const vmsByName = groupBy(vms, ({ name }) => name);
+  const disksByName = groupBy(disks, ({ name }) => name);
+  const attemptsWithVm = new Set(vms.map(({ labels }) => labels[LABEL.attempt]));
+  const judgeVm = (vm: Instance, seen?: Observation): AuditRecord => {
+    const own = vm.disks.flatMap(({ source = "" }) => disksByName.get(source) ?? []);
+    return judgeInstance(vm, own, seen, limits, now);
+  };
   const done = (): boolean => true;
   const stacks = new Set(state?.stacks);
   if (!state) session.warn("No Pulumi backend is known, so stacks and locks were not audited. Set stateBackend.");
   const ofStack = async (name: string): Promise<Finding[]> => {
     const lane = tryParseStackName(name);
     const isInUse = state?.locks.some((lock) => lock.stack === name && !isDead(lock));
-    const view = lane && !isInUse ? await observeLane(session, lane, { everyVm: vms }) : undefined;
-    if (!lane || !view || view.attempts.some((seen) => seen.instance ?? !isFinal(classify(seen)))) return [];
+    if (!lane || isInUse || vmsByName.get(instanceName(session.namePrefix, lane))?.some(attemptRunBy)) return [];
+    const view = await observeLane(session, lane, { survey: { vms: vmsByName, leased: await readLease(bucket, lane) } });
+    if (view.attempts.some((seen) => seen.instance ?? !isFinal(classify(seen)))) return [];
     return [{ record: judgeIdleStack(name, view.current, now), remove: () => removeIdleStack(session, lane) }];
   };
   const ofVm = async (vm: Instance): Promise<Finding> => {
-    const seen = await observeVm(session, vm);
-    const judged = judgeInstance(vm, disks, seen, limits, now);
+    const seen = await observeVm(session, vm, true);
+    const judged = judgeVm(vm, seen);
     const record = seen && state && !stacks.has(stackName(seen.lane)) ? withoutStack(judged) : judged;
     return { record, remove: () => removeInstance(session, vm, record, limits) };
   };
   const ofSecret = async (secret: Secret): Promise<Finding[]> => {
     const owner = attemptOf(secret);
     if (!owner) return [];
-    const hasVm = vms.some(({ labels }) => labels[LABEL.attempt] === owner.attemptId);
-    const seen = hasVm ? undefined : await observeOne(session, owner.lane, owner.attemptId);
+    const seen = attemptsWithVm.has(owner.attemptId) ? undefined : await observeOne(session, owner.lane, owner.attemptId);
     const isNeeded = !seen || seen.instance !== undefined || !isFinal(classify(seen));
     return [{ record: judgeSecret(secret, isNeeded, now), remove: () => secrets.delete(secret.name).then(done) }];
   };
   return [
     ...(await Promise.all(
-      vms.map((vm) => inTurn(() => ofVm(vm).catch(unreadable(judgeInstance(vm, disks, undefined, limits, now))))),
+      vms.map((vm) => inTurn(() => ofVm(vm).catch(unreadable(judgeVm(vm))))),
     )),
     ...disks
       .filter(({ users }) => users.length === 0)

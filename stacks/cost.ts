@@ -2,8 +2,9 @@ import { costOf, sumCosts } from "../lanes/cost";
 import { PRICES_AS_OF, roundUsd } from "../lanes/machines";
 import { stackName } from "../lanes/names";
 import { classify } from "../lanes/verdict";
-import { groupBy, observeAttempts, type AttemptFilter } from "./attempts";
+import { observeAttempts, type AttemptFilter } from "./attempts";
 import type { Session } from "./session";
+import { groupBy } from "./survey";
 
 export async function cost(session: Session, filter: AttemptFilter): Promise<Record<string, unknown>> {
   const { prices } = session.options;

@@ -9,11 +9,11 @@ import type { Observation } from "../lanes/observe";
 import { recordPath } from "../lanes/record";
 import { readSecrets } from "../lanes/secrets";
 import { checkpointSchema, hubManifestSchema, manifestSchema, type StoredFile } from "../startup/record";
-import { groupBy } from "./attempts";
 import { BadFile, downloading, FetchFolder, type Expected, type Producer } from "./fetch-folder";
 import { LogReader } from "./logs";
 import { summaryOf } from "./poll";
 import { observeTarget, type Outcome, type Session, type Target } from "./session";
+import { groupBy } from "./survey";
 
 const PARALLEL = 8;
 /** Objects that are read through the manifest or the log reader, and never by their own names. */

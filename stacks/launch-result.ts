@@ -1,6 +1,6 @@
 import { reconnectNote } from "../lanes/decision";
 import { stackName } from "../lanes/names";
-import type { Observation } from "../lanes/observe";
+import { latestStatus, type Observation } from "../lanes/observe";
 import { recordUrl, type Spec } from "../lanes/record";
 import { deadlineOf, describeCode, worstCaseUsd } from "../lanes/summary";
 import type { Context } from "../lanes/surroundings";
@@ -43,7 +43,7 @@ export async function announceLaunch(
   const deadline = deadlineOf(seen);
   const worstCase = worstCaseUsd(spec.hourlyUsd, spec.guest.seconds.maxRun);
   const verdict = classify(seen);
-  const began = Boolean((seen.result?.status ?? seen.status)?.workloadStartedAt ?? verdict.ending?.workloadStarted);
+  const began = Boolean(latestStatus(seen)?.workloadStartedAt ?? verdict.ending?.workloadStarted);
   const neverWill = !began && verdict.ending !== undefined;
   if (neverWill) context.warn(`THE WORKLOAD DID NOT START: ${verdict.note}`);
   if (reconnected) context.warn(reconnectNote(seen));

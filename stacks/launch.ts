@@ -31,7 +31,9 @@ export async function launch(
     ([key]) => !OPTION_KEYS.some((each) => each === key && infoOf(each).once),
   );
   const stack = await Stack.open(session, lane);
-  await Promise.all([stack.configure(Object.fromEntries(lasting)), creating && uploadCode(session, request)]);
+  // A lane that is held most likely has its stack. If not, the update finds that out, and makes it.
+  await Promise.all([!view.lease?.held && stack.createIfNew(), creating && uploadCode(session, request)]);
+  stack.configure(Object.fromEntries(lasting));
   const draining = creating ? view.attempts.filter(({ instance }) => instance).map(savingSeconds) : [];
   session.say(
     creating ? `${draining.length > 0 ? "Replacing the lane's VM" : "Creating the VM"}.` : "Found the same workload.",

@@ -1,15 +1,15 @@
-import pLimit from "p-limit";
+import type { Snapshot } from "../cloud/compute-resources";
 import { asLaneError } from "../lanes/errors";
-import { attemptOf, LABEL, snapshotName, stackName, tryParseStackName, type LaneId } from "../lanes/names";
 import { snapshotExpiry, type KeptDisk } from "../lanes/kept-disk";
+import { attemptOf, instanceName, snapshotName, stackName, type LaneId } from "../lanes/names";
 import { observeLane } from "../lanes/observe";
-import { isoTime } from "../lanes/record";
+import { isoTime, provesTeardown, readLease } from "../lanes/record";
 import type { Context } from "../lanes/surroundings";
 import { summaryOf } from "./poll";
 import { exists } from "./session";
+import { groupBy, lanesIn, readingInTurn } from "./survey";
 import { checkLastSweep } from "./sweep-record";
 
-export const PARALLEL_LANES = 16;
 const LISTED_FIELDS = [
   ...[
     "lane",
@@ -47,51 +47,49 @@ function unreadable(lane: LaneId, error: unknown): object {
   };
 }
 
+const asKeptDisk = (snapshot: Snapshot): KeptDisk & { attempt_id?: string } => ({
+  kind: "snapshot",
+  name: snapshot.name,
+  expires_at: isoTime(snapshotExpiry(snapshot)),
+  attempt_id: attemptOf(snapshot)?.attemptId,
+});
+
 /** Lanes that have not been torn down, or that have a kept disk. With `all`, every lane that has a record. */
 export async function list(
   context: Context,
   { issue, all }: { issue?: number; all: boolean },
 ): Promise<Record<string, unknown>> {
   const { compute, bucket } = context.cloud;
-  const [everyVm, snapshots, folders] = await Promise.all([
+  const [everyVm, everySnapshot, folders, sweep] = await Promise.all([
     compute.listInstances(),
     compute.listSnapshots(),
     bucket.listFolders(""),
+    checkLastSweep(context),
   ]);
-  const found = [
-    ...folders.map((folder) => tryParseStackName(folder.slice(0, -1))),
-    ...everyVm.filter(({ labels }) => !labels[LABEL.rescue]).map((vm) => attemptOf(vm)?.lane),
-  ].filter((lane): lane is LaneId => lane !== undefined && (issue === undefined || lane.issue === issue));
-  const lanes = [...new Map(found.map((lane) => [stackName(lane), lane])).values()];
-  lanes.sort((a, b) => a.issue - b.issue || stackName(a).localeCompare(stackName(b)));
+  const vms = groupBy(everyVm, ({ name }) => name);
+  const snapshotsOf = groupBy(everySnapshot, (snapshot) => {
+    const owner = attemptOf(snapshot);
+    return owner && stackName(owner.lane);
+  });
   const describe = async (lane: LaneId): Promise<object[]> => {
-    const { current } = await observeLane(context, lane, { everyVm });
-    const earlier = snapshots.flatMap((snapshot): (KeptDisk & { attempt_id: string })[] => {
-      const owner = attemptOf(snapshot);
-      const isEarlier =
-        owner &&
-        stackName(owner.lane) === stackName(lane) &&
-        snapshot.name !== snapshotName(String(current?.attemptId));
-      return isEarlier
-        ? [
-            {
-              kind: "snapshot",
-              name: snapshot.name,
-              expires_at: isoTime(snapshotExpiry(snapshot)),
-              attempt_id: owner.attemptId,
-            },
-          ]
-        : [];
-    });
+    const leased = await readLease(bucket, lane);
+    const snapshots = snapshotsOf.get(stackName(lane)) ?? [];
+    const hasVm = vms.has(instanceName(context.namePrefix, lane)) || vms.has(leased.lease?.instanceName ?? "");
+    // Most lanes of an old bucket end here, after one read.
+    if (!all && !hasVm && snapshots.length === 0 && provesTeardown(leased.lease)) return [];
+    const { current } = await observeLane(context, lane, { survey: { vms, leased } });
     if (!exists(current)) return [];
+    const earlier = snapshots.filter(({ name }) => name !== snapshotName(current.attemptId)).map(asKeptDisk);
     const summary = await summaryOf(context, current);
     if (current.teardown && !summary.kept_disk && earlier.length === 0 && !all) return [];
     const fields = Object.entries(summary).filter(([key]) => LISTED_FIELDS.includes(key));
     return [{ ...Object.fromEntries(fields), torn_down: current.teardown !== undefined, earlier_kept_disks: earlier }];
   };
-  const inTurn = pLimit(PARALLEL_LANES);
+  const inTurn = readingInTurn();
   const described = await Promise.all(
-    lanes.map((lane) => inTurn(() => describe(lane).catch((error: unknown) => [unreadable(lane, error)]))),
+    lanesIn(folders, everyVm, issue).map((lane) =>
+      inTurn(() => describe(lane).catch((error: unknown) => [unreadable(lane, error)])),
+    ),
   );
-  return { ok: true, lanes: described.flat(), ...(await checkLastSweep(context)) };
+  return { ok: true, lanes: described.flat(), ...sweep };
 }

@@ -2,16 +2,17 @@
 import { costOf, sumCosts, type AttemptCost } from "../lanes/cost";
 import { asLaneError } from "../lanes/errors";
 import { stackName, type LaneId } from "../lanes/names";
-import type { Observation } from "../lanes/observe";
+import { latestStatus, type Observation } from "../lanes/observe";
 import { epochSeconds, recordPath } from "../lanes/record";
 import { classify, type Verdict } from "../lanes/verdict";
 import { manifestSchema, type Manifest } from "../startup/record";
-import { groupBy, observeAttempts } from "./attempts";
+import { observeAttempts } from "./attempts";
 import { audit } from "./audit";
 import { DEFAULT_LIMITS, type AuditRecord } from "./audit-findings";
 import { LogReader } from "./logs";
 import { readDecision } from "./plan/state";
 import { observeTarget, type Session } from "./session";
+import { groupBy } from "./survey";
 
 export interface AttemptView {
   seen: Observation;
@@ -97,6 +98,6 @@ export async function readAttemptDetail(session: Session, lane: LaneId, attemptI
   return {
     ...viewOf(session, seen),
     manifest,
-    log: Buffer.concat(chunks).toString() || ((seen.result?.status ?? seen.status)?.logTail ?? ""),
+    log: Buffer.concat(chunks).toString() || (latestStatus(seen)?.logTail ?? ""),
   };
 }

@@ -1,6 +1,6 @@
 // Finishes a failed save: boots a copy of the kept disk on a small machine, whose guest saves and runs nothing.
 import { setTimeout as sleep } from "node:timers/promises";
-import type { Instance } from "../cloud/compute-resources";
+import { isStopped, type Instance } from "../cloud/compute-resources";
 import { readAttributes } from "../lanes/attributes";
 import { storeSecrets } from "../lanes/claim";
 import { savingSeconds } from "../lanes/decision";
@@ -12,7 +12,7 @@ import { epochSeconds, type Spec } from "../lanes/record";
 import { deleteVm, release, removeSecrets, stopVm } from "../lanes/release";
 import { readSecrets } from "../lanes/secrets";
 import { snapshotAttempt } from "../lanes/kept-disk";
-import { classify, isFinal, isStopped } from "../lanes/verdict";
+import { classify, isFinal } from "../lanes/verdict";
 import { guestMetadata } from "../startup/script";
 import { TOOL_VERSION } from "../startup/version";
 import { summaryOf } from "./poll";

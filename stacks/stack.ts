@@ -37,9 +37,6 @@ function removeAbandoned(workspaces: string): void {
 
 /** One lane's Pulumi stack, driven from a workspace that lasts for one command, so that commands share no files. */
 export class Stack {
-  /** Made by this command, and not yet updated. */
-  private isNew = false;
-
   private constructor(
     private readonly session: Session,
     private readonly name: string,
@@ -137,15 +134,12 @@ export class Stack {
     );
   }
 
-  private async createIfNew(): Promise<void> {
+  async createIfNew(): Promise<void> {
     const created = await this.run(["stack", "init", "--no-select"], this.session.until(SHORT_CALL_MS), SHORT_CALL_MS);
     if (!created.ok && !/already exists/.test(created.output)) throw this.failure(created, "stack_init_failed");
-    this.isNew = created.ok;
   }
 
-  /** Creates the stack if it is new, and sets its config. */
-  async configure(values: Record<string, unknown>): Promise<void> {
-    await this.createIfNew();
+  configure(values: Record<string, unknown>): void {
     const path = join(this.folder, `Pulumi.${this.name}.yaml`);
     // As text, so that the engine reads nothing into a user's keys or values.
     const config = Object.entries(values).map(([key, value]) => [
@@ -159,20 +153,18 @@ export class Stack {
     const update = (): Promise<EngineRun> =>
       this.run(["up", "--yes", "--skip-preview"], signal, Infinity, { ...env, [IF_LIVE_VARIABLE]: "leave" });
     let result = await update();
-    // A teardown or a sweep may have removed the stack since it was made.
+    // The backend may never have had the stack, or a teardown or a sweep may have removed it.
     if (!result.ok && (/no stack named/.test(result.output) || REMOVED_MEANWHILE.test(result.output)))
       result = await this.createIfNew().then(update);
-    if (result.ok && !this.isNew) await this.clearPendingOperations();
-    this.isNew = false;
+    if (result.ok && /pending operations from previous deployment/.test(result.output))
+      await this.clearPendingOperations();
     return result;
   }
 
   /** A killed update leaves them. The update that has just ended went by the cloud, so they tell us nothing more. */
   private async clearPendingOperations(): Promise<void> {
-    const signal = this.session.until(SHORT_CALL_MS);
-    let step = await this.once(["stack", "export"], signal);
-    if (step.output.includes('"pending_operations":'))
-      step = await this.once(["refresh", "--yes", "--skip-preview", "--clear-pending-creates"], signal);
+    const args = ["refresh", "--yes", "--skip-preview", "--clear-pending-creates"];
+    const step = await this.once(args, this.session.until(SHORT_CALL_MS));
     if (!step.ok)
       this.session.warn(`The stack may still list an interrupted update's operations: ${errorsIn(step.output)}`);
   }

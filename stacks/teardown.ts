@@ -1,7 +1,7 @@
 // park, finalize and cancel: three sets of conditions in front of one teardown.
 import { asLaneError, EXIT, LaneError } from "../lanes/errors";
 import { laneFlags, snapshotName, stackName, type LaneId } from "../lanes/names";
-import { observeLane, observeOne, type Observation } from "../lanes/observe";
+import { latestStatus, observeLane, observeOne, type Observation } from "../lanes/observe";
 import { recordPath } from "../lanes/record";
 import { drain, release } from "../lanes/release";
 import { classify, isFinal } from "../lanes/verdict";
@@ -145,7 +145,7 @@ export function cancel(session: Session, target: TeardownTarget): Promise<Result
   return withAttempt(session, target, (seen) => tearDown(session, seen, target.handleFile));
 }
 
-const sentinelsOf = ({ result, status }: Observation): Sentinel[] => (result?.status ?? status)?.sentinels ?? [];
+const sentinelsOf = (seen: Observation): Sentinel[] => latestStatus(seen)?.sentinels ?? [];
 
 export async function park(session: Session, target: TeardownTarget): Promise<Result> {
   const first = await observeTarget(session, target);

@@ -1,15 +1,14 @@
 import { readdirSync, readFileSync } from "node:fs";
-import { join } from "node:path";
 import { METADATA_KEYS, type GuestInput } from "./input";
-import { TOOL_VERSION } from "./version";
+import { builtFile, TOOL_VERSION } from "./version";
 
 export const METADATA_VALUE_LIMIT_BYTES = 262_144;
 
-const read = (path: string): string => readFileSync(join(__dirname, path), "utf8");
+const read = (path: string): string => readFileSync(builtFile("startup", path), "utf8");
 const withoutShebang = (script: string): string => script.slice(script.indexOf("\n") + 1);
 
 function unpackFunction(): string {
-  const modules = readdirSync(join(__dirname, "guest")).filter((name) => name.endsWith(".py"));
+  const modules = readdirSync(builtFile("startup/guest")).filter((name) => name.endsWith(".py"));
   const writes = modules.sort().map((name) => `cat >"$1/${name}" <<'LANES_EOF'\n${read(`guest/${name}`)}LANES_EOF\n`);
   return `unpack_guest() {\n${writes.join("")}}\n`;
 }

@@ -2,6 +2,7 @@
 import { PARTS, sumCosts } from "../../lanes/cost";
 import { formatDuration } from "../../lanes/duration";
 import { stackName } from "../../lanes/names";
+import { latestStatus } from "../../lanes/observe";
 import { isoTime } from "../../lanes/record";
 import { isFinal } from "../../lanes/verdict";
 import type { AttemptDetail, AttemptView, Overview } from "../../stacks/overview";
@@ -18,7 +19,7 @@ const textOf = (value: unknown): string =>
 const badge = ({ verdict }: AttemptView): Html => html`<span class="status ${verdict.status}">${verdict.status}</span>`;
 const linkTo = ({ seen }: AttemptView): string => `?lane=${stackName(seen.lane)}&attempt=${seen.attemptId}`;
 const sentinelsOf = ({ seen }: AttemptView): NonNullable<typeof seen.status>["sentinels"] =>
-  (seen.result?.status ?? seen.status)?.sentinels ?? [];
+  latestStatus(seen)?.sentinels ?? [];
 const tile = (label: string, figure: string | number, alarm = false): Html =>
   html`<div class="tile ${alarm && "alarm"}"><small>${label}</small><b>${figure}</b></div>`;
 

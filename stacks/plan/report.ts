@@ -1,6 +1,7 @@
 import { EXIT } from "../../lanes/errors";
 import { roundUsd } from "../../lanes/machines";
 import { laneFlags, stackName } from "../../lanes/names";
+import { latestStatus } from "../../lanes/observe";
 import type { Outcome } from "../session";
 import type { Plan } from "./read";
 import { SUCCEEDED, type LaneState } from "./state";
@@ -19,7 +20,7 @@ function describeLane(
   { refusals }: PlanView,
 ): Record<string, unknown> {
   const last = tries.at(-1);
-  const status = last?.result?.status ?? last?.status;
+  const status = last && latestStatus(last);
   const refusal = refusals?.get(planned.name);
   const rescue =
     state === "unsaved" ? `Its outputs are not all saved. Run \`lanes rescue ${laneFlags(planned.lane)}\`.` : undefined;

@@ -10,9 +10,9 @@ import { attemptForRequest } from "../../lanes/request-id";
 import type { Context } from "../../lanes/surroundings";
 import { classify, isFinal, type Verdict } from "../../lanes/verdict";
 import { formatVersion } from "../../startup/record";
-import { PARALLEL_LANES } from "../list";
 import { isCloudsFault, tryId } from "../retries";
 import { withOptions, type Session } from "../session";
+import { PARALLEL_LANES } from "../survey";
 import type { Plan, PlanLane } from "./read";
 
 /** `decision.json`, in the record of the attempt that raised the gate. It is written once. */

@@ -1,7 +1,7 @@
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { infraError } from "../../lanes/errors";
-import { PACKAGE_ROOT } from "../../startup/version";
+import { builtFile } from "../../startup/version";
 import { errorsIn, runEngine } from "../engine";
 import type { Session } from "../session";
 import { findToolchain, pathWith } from "../toolchain";
@@ -13,7 +13,7 @@ const LIMIT_MS = 20 * 60_000;
 const PULUMI_PROJECT = {
   name: "lanes-init",
   runtime: { name: "nodejs", options: { typescript: false } },
-  main: join(PACKAGE_ROOT, "dist/stacks/setup/program.js"),
+  main: builtFile("stacks/setup/program.js"),
 };
 
 /**

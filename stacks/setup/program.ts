@@ -1,4 +1,5 @@
 // The Pulumi program of `lanes init`. It declares what the plan found missing.
+import "../../lanes/lean-sdk";
 import { IAMCustomRole } from "@pulumi/gcp/projects/iamcustomRole";
 import { IAMMember } from "@pulumi/gcp/projects/iammember";
 import { Service } from "@pulumi/gcp/projects/service";

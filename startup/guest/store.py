@@ -13,8 +13,9 @@ from .metadata import IDENTITY
 from .net import BLOCK, NetError, Response, request, retry
 from .timing import Deadline
 
-# A multiple of 256 KiB, as the service demands. It is streamed, so its size costs no memory.
-CHUNK = 64 << 20
+# A multiple of 256 KiB, as the service demands. It is streamed, so its size costs no memory, while each request
+# leaves the link idle for a round trip. A broken one loses only what the service had not yet kept.
+CHUNK = 4 << 30
 INCOMPLETE = 308
 
 

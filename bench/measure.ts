@@ -1,0 +1,71 @@
+// What all benchmarks share: a sandbox with latency, gcloud aimed at it, and taking turns.
+import { delimiter, join } from "node:path";
+import { cacheFolder } from "../lanes/surroundings";
+import { Rig, start } from "../test/support/rig";
+
+export const LATENCY_MS = 50;
+
+export interface Row {
+  what: string;
+  unit: "s" | "MB";
+  lanes: number[];
+  baseline?: number[];
+  /** The most that the ratio may be; without a baseline, the most that the figure may be. */
+  target: number;
+}
+
+/** `runs` replaces the benchmark's own number of rounds. */
+export type Benchmark = (runs?: number) => Promise<Row[]>;
+
+export function median(values: number[]): number {
+  const sorted = values.toSorted((a, b) => a - b);
+  return (sorted[(sorted.length - 1) >> 1] + sorted[sorted.length >> 1]) / 2;
+}
+
+export const secondsSince = (from: number, to = Date.now()): number => (to - from) / 1000;
+
+export async function timed(work: () => Promise<unknown>): Promise<number> {
+  const began = Date.now();
+  await work();
+  return secondsSince(began);
+}
+
+/** Runs the contenders in turn, in an order that rotates. A first round fills the caches and is not counted. */
+export async function inTurn<T>(
+  runs: number,
+  contenders: ((round: number) => Promise<T>)[],
+  { warmUp = true } = {},
+): Promise<T[][]> {
+  const results = contenders.map((): T[] => []);
+  for (let round = warmUp ? 0 : 1; round <= runs; round++) {
+    for (let step = 0; step < contenders.length; step++) {
+      const index = (round + step) % contenders.length;
+      const result = await contenders[index](round);
+      if (round > 0) results[index].push(result);
+    }
+  }
+  return results;
+}
+
+export async function onSandbox<T>(work: (rig: Rig) => Promise<T>, prepare?: (rig: Rig) => Promise<void>): Promise<T> {
+  const rig = await Rig.create();
+  try {
+    await prepare?.(rig);
+    await rig.fault("api-latency", { ms: LATENCY_MS });
+    return await work(rig);
+  } finally {
+    await rig.dispose();
+  }
+}
+
+export async function succeed(command: string, args: string[], options: object): Promise<{ stdout: string; stderr: string }> {
+  const run = await start(command, args, options);
+  if (run.code !== 0) throw new Error(`${command} ${args.join(" ")} exited ${run.code}:\n${run.stderr}${run.stdout}`);
+  return run;
+}
+
+export async function gcloud(rig: Rig, words: string): Promise<string> {
+  const PATH = [rig.env.PATH, join(cacheFolder(process.env), "gcloud/bin")].join(delimiter);
+  const args = ["compute", "instances", ...words.split(" "), "--quiet"];
+  return (await succeed("gcloud", args, { env: { ...rig.session.env, PATH } })).stdout;
+}
