@@ -4,7 +4,8 @@ import typescript from "typescript-eslint";
 
 /** What each folder may import, besides itself. */
 const LAYERS = {
-  cli: ["stacks", "lanes", "startup", "cloud", "sandbox"],
+  cli: ["library", "stacks", "lanes", "startup", "cloud", "sandbox"],
+  library: ["stacks", "lanes", "startup", "cloud", "sandbox"],
   stacks: ["lanes", "startup", "cloud"],
   lanes: ["startup", "cloud"],
   startup: ["cloud"],

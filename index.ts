@@ -2,7 +2,7 @@
 import "./lanes/lean-sdk";
 import * as pulumi from "@pulumi/pulumi";
 import { readHandoff } from "./lanes/handoff";
-import { failProgram, Lane } from "./lanes/lane";
+import { failProgram, LaneResource } from "./lanes/lane";
 import { parseStackName } from "./lanes/names";
 import { fileLayer, resolveSettings, variableLayer, type Layer } from "./lanes/settings";
 import { PACKAGE_ROOT } from "./startup/version";
@@ -14,12 +14,12 @@ function configLayer(folder: string): Layer {
   return { values, describe: (key) => `The config key ${key}`, folder };
 }
 
-function declareLane(): Lane {
+function declareLane(): LaneResource {
   try {
     const handoff = readHandoff(process.env);
     const folder = handoff?.folder ?? PACKAGE_ROOT;
     const layers = [configLayer(folder), variableLayer(process.env, folder), ...(handoff ? [] : [fileLayer(folder)])];
-    return new Lane("lane", {
+    return new LaneResource("lane", {
       lane: parseStackName(pulumi.getStack()),
       options: resolveSettings(layers).options,
       folder,

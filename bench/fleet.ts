@@ -54,7 +54,13 @@ async function fleet(kind: Kind, runs: number): Promise<Row[]> {
   const [small, large] = [await measure(SMALL, runs), await measure(LARGE, 1)];
   const seconds = (costs: Cost[]): number[] => costs.map((cost) => cost.seconds);
   return commands.flatMap((command, index): Row[] => [
-    { what: `${command}, 1,000 ${kind} lanes`, unit: "s", lanes: seconds(small[index]), baseline: seconds(small.at(-1)), target: 2 },
+    {
+      what: `${command}, 1,000 ${kind} lanes`,
+      unit: "s",
+      lanes: seconds(small[index]),
+      baseline: seconds(small.at(-1)),
+      target: 2,
+    },
     { what: "  peak memory", unit: "MB", lanes: small[index].map(({ peakMb }) => peakMb), target: 250 },
     {
       what: "  10,000 lanes, against 1,000",

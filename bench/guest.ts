@@ -29,7 +29,9 @@ function supervisorOf(rig: Rig): string | undefined {
   };
   return readdirSync("/proc")
     .filter((pid) => /^\d+$/.test(pid))
-    .find((pid) => read(pid, "cmdline").includes("-m\0guest") && read(pid, "environ").includes(rig.address.url.slice(7)));
+    .find(
+      (pid) => read(pid, "cmdline").includes("-m\0guest") && read(pid, "environ").includes(rig.address.url.slice(7)),
+    );
 }
 
 function watchPeakMb(pid: string): () => number {
@@ -96,10 +98,11 @@ export const largeFile: Benchmark = async (runs = 3) => {
 };
 
 export const logging: Benchmark = async (runs = 3) => {
-  const clocked = (rig: Rig): string =>
-    `date +%s%3N >${rig.folder}/began; ${LOGGER}; date +%s%3N >${rig.folder}/ended`;
+  const clocked = (rig: Rig): string => `date +%s%3N >${rig.folder}/began; ${LOGGER}; date +%s%3N >${rig.folder}/ended`;
   const took = (rig: Rig): number =>
-    secondsSince(...(["began", "ended"].map((name) => Number(readFileSync(join(rig.folder, name), "utf8"))) as [number, number]));
+    secondsSince(
+      ...(["began", "ended"].map((name) => Number(readFileSync(join(rig.folder, name), "utf8"))) as [number, number]),
+    );
   const inLane = async (rig: Rig): Promise<number> => live(rig, clocked(rig)).then(() => took(rig));
   const redirected = async (rig: Rig): Promise<number> => {
     // The guest sets this too, so that a log is current.
@@ -108,6 +111,8 @@ export const logging: Benchmark = async (runs = 3) => {
     rmSync(join(rig.cwd, "workload.log"));
     return took(rig);
   };
-  const [lanes, baseline] = await inTurn(runs, [() => onSandbox(inLane), () => onSandbox(redirected)], { warmUp: false });
+  const [lanes, baseline] = await inTurn(runs, [() => onSandbox(inLane), () => onSandbox(redirected)], {
+    warmUp: false,
+  });
   return [{ what: "a workload that logs 1 GB", unit: "s", lanes, baseline, target: 1.1 }];
 };

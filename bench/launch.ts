@@ -48,8 +48,12 @@ function plainPulumi(rig: Rig, issue: number): (words: string) => Promise<unknow
   const main = join(ROOT, "dist/index.js");
   rig.write(`../plain/Pulumi.yaml`, JSON.stringify({ ...project, main, options: { refresh: "always" } }));
   rig.write(`../plain/Pulumi.issue-${issue}.yaml`, JSON.stringify({ config }));
-  const options = { cwd: join(rig.folder, "plain"), env: { ...rig.session.env, PATH: pathWith(rig.toolchain, rig.env) } };
-  return (words) => succeed(rig.toolchain.pulumi, `${words} --stack issue-${issue} --non-interactive`.split(" "), options);
+  const options = {
+    cwd: join(rig.folder, "plain"),
+    env: { ...rig.session.env, PATH: pathWith(rig.toolchain, rig.env) },
+  };
+  return (words) =>
+    succeed(rig.toolchain.pulumi, `${words} --stack issue-${issue} --non-interactive`.split(" "), options);
 }
 
 export const whole: Benchmark = (runs = 3) =>

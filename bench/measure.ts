@@ -58,7 +58,11 @@ export async function onSandbox<T>(work: (rig: Rig) => Promise<T>, prepare?: (ri
   }
 }
 
-export async function succeed(command: string, args: string[], options: object): Promise<{ stdout: string; stderr: string }> {
+export async function succeed(
+  command: string,
+  args: string[],
+  options: object,
+): Promise<{ stdout: string; stderr: string }> {
   const run = await start(command, args, options);
   if (run.code !== 0) throw new Error(`${command} ${args.join(" ")} exited ${run.code}:\n${run.stderr}${run.stdout}`);
   return run;

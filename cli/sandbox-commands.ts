@@ -3,11 +3,6 @@ import { join } from "node:path";
 import type { Command } from "commander";
 import { quote } from "shlex";
 import { LaneError } from "../lanes/errors";
-import { BUCKET, PROJECT } from "../sandbox/address";
-import { injectFault, stopSandbox } from "../sandbox/control";
-import { define } from "./define";
-import { writeOut } from "./output";
-import { fields } from "./render";
 import {
   asSandboxError,
   ensureSandbox,
@@ -15,7 +10,12 @@ import {
   sandboxFolder,
   sandboxToolchain,
   sandboxVariables,
-} from "./session";
+} from "../library/open";
+import { BUCKET, PROJECT } from "../sandbox/address";
+import { injectFault, stopSandbox } from "../sandbox/control";
+import { define } from "./define";
+import { say, writeOut } from "./output";
+import { fields } from "./render";
 
 async function printFile(path: string): Promise<undefined> {
   if (existsSync(path)) for await (const bytes of createReadStream(path)) await writeOut(bytes as Buffer);
@@ -24,9 +24,9 @@ async function printFile(path: string): Promise<undefined> {
 
 async function printEnvironment(): Promise<undefined> {
   const { findToolchain, pathWith } = await import("../stacks/toolchain.js");
-  const PATH = pathWith(await findToolchain(sandboxToolchain()), process.env);
+  const PATH = pathWith(await findToolchain(sandboxToolchain({ env: process.env, say })), process.env);
   const cleared = REAL_CREDENTIALS.filter((name) => process.env[name]).map((name) => `unset ${name}\n`);
-  const variables = Object.entries({ ...sandboxVariables(await ensureSandbox()), PATH });
+  const variables = Object.entries({ ...sandboxVariables(process.env, await ensureSandbox(process.env)), PATH });
   await writeOut([...cleared, ...variables.map(([name, value]) => `export ${name}=${quote(value)}\n`)].join(""));
   return undefined;
 }
@@ -42,7 +42,7 @@ function faultFields(pairs: string[]): Record<string, string> {
 }
 
 function latestSerialLog(instance: string | undefined): string {
-  const folder = join(sandboxFolder(), "serial");
+  const folder = join(sandboxFolder(process.env), "serial");
   const paths = (existsSync(folder) ? readdirSync(folder) : [])
     .filter((name) => name.startsWith(`${instance}.`))
     .map((name) => join(folder, name));
@@ -59,8 +59,10 @@ export function defineSandboxCommands(program: Command): void {
     command("start", "run the sandbox in the background"),
     "lanes sandbox start",
     async () => {
-      const { url, pid, isolated } = await ensureSandbox();
-      return { result: { ok: true, url, pid, isolated, project: PROJECT, bucket: BUCKET, folder: sandboxFolder() } };
+      const { url, pid, isolated } = await ensureSandbox(process.env);
+      return {
+        result: { ok: true, url, pid, isolated, project: PROJECT, bucket: BUCKET, folder: sandboxFolder(process.env) },
+      };
     },
     { render: fields("url", "pid", "folder") },
   );
@@ -71,7 +73,7 @@ export function defineSandboxCommands(program: Command): void {
     ),
     "lanes sandbox stop",
     async ({ wipe }) => ({
-      result: { ok: true, stopped: await stopSandbox(sandboxFolder(), wipe === true).catch(asSandboxError) },
+      result: { ok: true, stopped: await stopSandbox(sandboxFolder(process.env), wipe === true).catch(asSandboxError) },
     }),
     { render: fields("stopped") },
   );
@@ -81,7 +83,7 @@ export function defineSandboxCommands(program: Command): void {
       .argument("[key=value...]"),
     "lanes sandbox fault store-slow bytes-per-second=100000",
     async (_, [name = "", ...pairs]) => {
-      await injectFault(await ensureSandbox(), name, faultFields(pairs)).catch(asSandboxError);
+      await injectFault(await ensureSandbox(process.env), name, faultFields(pairs)).catch(asSandboxError);
       return { result: { ok: true, fault: name, fields: faultFields(pairs) } };
     },
     { render: fields("fault", "fields") },
@@ -96,7 +98,7 @@ export function defineSandboxCommands(program: Command): void {
   define(
     command("events", "print its ledger, as JSON lines"),
     "lanes sandbox events",
-    () => printFile(join(sandboxFolder(), "events.jsonl")),
+    () => printFile(join(sandboxFolder(process.env), "events.jsonl")),
     ownStream,
   );
   define(

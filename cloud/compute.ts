@@ -106,7 +106,10 @@ export class Compute {
   }
 
   findInstance({ zone, name }: Zonal): Promise<Instance | undefined> {
-    return this.find(withQuery(`zones/${zone}/instances/${name}`, { fields: fieldsOf(instanceSchema) }), instanceSchema);
+    return this.find(
+      withQuery(`zones/${zone}/instances/${name}`, { fields: fieldsOf(instanceSchema) }),
+      instanceSchema,
+    );
   }
 
   insertInstance(zone: string, body: object): Promise<void> {

@@ -41,6 +41,11 @@ export function laneId(issue: string | number, suffix?: string): LaneId {
   return { issue: Number(issue), suffix };
 }
 
+export function checkAttemptId(given: string | undefined): string | undefined {
+  if (given === undefined || ATTEMPT_ID.test(given)) return given;
+  throw new LaneError("unknown_attempt", `${JSON.stringify(given)} is not an attempt's id.`);
+}
+
 export const stackName = ({ issue, suffix }: LaneId): string =>
   suffix ? `issue-${issue}-${suffix}` : `issue-${issue}`;
 

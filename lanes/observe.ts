@@ -161,7 +161,9 @@ export async function observeLane(context: Context, lane: LaneId, choice: LaneCh
   }
   const currentId = choice.attemptId ?? (lease?.held ? lease.attemptId : ([...owned.keys()][0] ?? lease?.attemptId));
   const ids = new Set([...(currentId ? [currentId] : []), ...owned.keys()]);
-  const attempts = await Promise.all([...ids].map((id) => observeAttempt(context, lane, id, { listed: owned.get(id), lease, skim: Boolean(survey) })));
+  const attempts = await Promise.all(
+    [...ids].map((id) => observeAttempt(context, lane, id, { listed: owned.get(id), lease, skim: Boolean(survey) })),
+  );
   const foreign = vms.filter((vm) => ![...owned.values()].includes(vm));
   return { lease, leaseGeneration: generation, current: attempts[0], attempts, foreign };
 }

@@ -1,11 +1,31 @@
+import { AsyncLocalStorage } from "node:async_hooks";
 import { mkdtempSync, rmSync } from "node:fs";
 
-const folders: string[] = [];
+const all = new Set<string>();
+const scope = new AsyncLocalStorage<string[]>();
+let removesAtExit = false;
 
-/** A new folder that lasts until this process ends. */
+function remove(folder: string): void {
+  rmSync(folder, { recursive: true, force: true });
+  all.delete(folder);
+}
+
+/** A new folder that lasts until the enclosing `withScratch` ends, or else this process. */
 export function scratchFolder(prefix: string): string {
-  if (folders.length === 0)
-    process.once("exit", () => folders.forEach((each) => rmSync(each, { recursive: true, force: true })));
-  folders.push(mkdtempSync(prefix));
-  return String(folders.at(-1));
+  if (!removesAtExit) process.once("exit", () => all.forEach(remove));
+  removesAtExit = true;
+  const folder = mkdtempSync(prefix);
+  all.add(folder);
+  scope.getStore()?.push(folder);
+  return folder;
+}
+
+/** For a process that outlives its operations, and would otherwise pile up their workspaces and packed code. */
+export async function withScratch<T>(work: () => Promise<T>): Promise<T> {
+  const own: string[] = [];
+  try {
+    return await scope.run(own, work);
+  } finally {
+    own.forEach(remove);
+  }
 }

@@ -11,6 +11,8 @@ export interface Surroundings {
   warn: (message: string) => void;
   /** Shows what is going on now, in place of the last such text, if a person is watching. */
   progress?: (text: string) => void;
+  /** Ends a wait or a followed log, for a caller that goes on living. */
+  signal?: AbortSignal;
 }
 
 export interface Context extends Surroundings {

@@ -27,7 +27,8 @@ export async function observeAttempts(
   const ofLane = async (lane: LaneId): Promise<Observation[]> => {
     const [ids, { lease }] = await inTurn(() => Promise.all([listAttempts(context, lane), readLease(bucket, lane)]));
     const observe = async (id: string): Promise<Observation> => {
-      const seen = settled.get(id) ?? (await inTurn(() => observeAttempt(context, lane, id, { listed: vmOf.get(id), lease })));
+      const seen =
+        settled.get(id) ?? (await inTurn(() => observeAttempt(context, lane, id, { listed: vmOf.get(id), lease })));
       if (seen.teardown && !seen.instance && !classify(seen).unsaved) settled.set(id, seen);
       return seen;
     };

@@ -113,7 +113,9 @@ async function survey(session: Session, limits: AuditLimits): Promise<Finding[]>
     const lane = tryParseStackName(name);
     const isInUse = state?.locks.some((lock) => lock.stack === name && !isDead(lock));
     if (!lane || isInUse || vmsByName.get(instanceName(session.namePrefix, lane))?.some(attemptRunBy)) return [];
-    const view = await observeLane(session, lane, { survey: { vms: vmsByName, leased: await readLease(bucket, lane) } });
+    const view = await observeLane(session, lane, {
+      survey: { vms: vmsByName, leased: await readLease(bucket, lane) },
+    });
     if (view.attempts.some((seen) => seen.instance ?? !isFinal(classify(seen)))) return [];
     return [{ record: judgeIdleStack(name, view.current, now), remove: () => removeIdleStack(session, lane) }];
   };
@@ -126,14 +128,14 @@ async function survey(session: Session, limits: AuditLimits): Promise<Finding[]>
   const ofSecret = async (secret: Secret): Promise<Finding[]> => {
     const owner = attemptOf(secret);
     if (!owner) return [];
-    const seen = attemptsWithVm.has(owner.attemptId) ? undefined : await observeOne(session, owner.lane, owner.attemptId);
+    const seen = attemptsWithVm.has(owner.attemptId)
+      ? undefined
+      : await observeOne(session, owner.lane, owner.attemptId);
     const isNeeded = !seen || seen.instance !== undefined || !isFinal(classify(seen));
     return [{ record: judgeSecret(secret, isNeeded, now), remove: () => secrets.delete(secret.name).then(done) }];
   };
   return [
-    ...(await Promise.all(
-      vms.map((vm) => inTurn(() => ofVm(vm).catch(unreadable(judgeVm(vm))))),
-    )),
+    ...(await Promise.all(vms.map((vm) => inTurn(() => ofVm(vm).catch(unreadable(judgeVm(vm))))))),
     ...disks
       .filter(({ users }) => users.length === 0)
       .map((disk) => ({
@@ -184,8 +186,22 @@ async function mendAll(findings: Finding[]): Promise<AuditRecord[]> {
   return [...(await mendEach(false, PARALLEL_LANES)), ...(await mendEach(true, PARALLEL_ENGINES))];
 }
 
+export type AuditResult = {
+  ok: boolean;
+  reason?: string;
+  note?: string;
+  /** How many VMs, disks and snapshots bill, and about how much. */
+  billing: number;
+  hourly_usd: number;
+  records: AuditRecord[];
+};
+
 /** Reports every VM and unused disk in the project, and the snapshots, secrets, idle stacks and locks that are ours. */
-export async function audit(session: Session, limits: AuditLimits, shouldDelete: boolean): Promise<Outcome> {
+export async function audit(
+  session: Session,
+  limits: AuditLimits,
+  shouldDelete: boolean,
+): Promise<Outcome<AuditResult>> {
   const findings = await survey(session, limits).catch((error: unknown) => {
     if (!(error instanceof CloudError)) throw error;
     const fields = { list_rc: 1, list_stderr: error.message, records: [], retryable: true };

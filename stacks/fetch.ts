@@ -154,12 +154,23 @@ function openFolder(path: string): FetchFolder {
   }
 }
 
+export type FetchResult = {
+  ok: boolean;
+  note: string | null;
+  attempt_id: string;
+  to: string;
+  /** Whether every file of the attempt is there, and verified. */
+  complete: boolean;
+  files: number;
+  bytes: number;
+} & Record<"missing" | "failed", { path: string; reason: string }[]>;
+
 export async function fetchRecord(
   session: Session,
   target: Target,
   to: string,
   from: "record" | "hub",
-): Promise<Outcome> {
+): Promise<Outcome<FetchResult>> {
   const { lane } = target;
   // Given both names, the Hub is read without any call to Google.
   const seen =

@@ -11,12 +11,12 @@ import { workloadDigest, type Request } from "../lanes/request";
 import { classify, isFinal } from "../lanes/verdict";
 import type { EngineRun } from "./engine";
 import { handleOf } from "./handle";
-import { announceLaunch, saveHandle, type LaunchOutcome } from "./launch-result";
+import { announceLaunch, saveHandle, type Announcement, type LaunchOutcome } from "./launch-result";
 import type { Session } from "./session";
 import type { Stack } from "./stack";
 import { runUpdate } from "./update";
 
-type Result = Record<string, unknown>;
+export type LaunchResult = Announcement & { rungs_tried?: TriedRung[] };
 
 interface Problem {
   outcome: "stockout" | "quota" | "not_offered" | "queue_timeout" | "boot_loop" | "error";
@@ -71,7 +71,7 @@ export class LadderWalk {
     this.digest = workloadDigest(request);
   }
 
-  async walk(): Promise<Result> {
+  async walk(): Promise<LaunchResult> {
     try {
       return { ...(await this.walkUntilQueueTimeout()), rungs_tried: this.tried };
     } catch (error) {
@@ -84,7 +84,7 @@ export class LadderWalk {
   }
 
   /** The provider cannot ask flex-start to queue, so the queue is ours: the ladder, again and again. */
-  private async walkUntilQueueTimeout(): Promise<Result> {
+  private async walkUntilQueueTimeout(): Promise<Announcement> {
     const { options } = this.request;
     const started = Date.now();
     const limit = started + 1000 * (options.queueTimeout ?? 0);
@@ -142,7 +142,7 @@ export class LadderWalk {
   }
 
   /** Nothing when the rung has no capacity. */
-  private async tryRung(rung: Rung): Promise<Result | undefined> {
+  private async tryRung(rung: Rung): Promise<Announcement | undefined> {
     const { session, request, stack } = this;
     session.progress?.(`${rung.machine.machineType} (${rung.model}) in ${rung.zone}: Pulumi is at work`);
     const choice = {
@@ -183,7 +183,7 @@ export class LadderWalk {
     return undefined;
   }
 
-  private async announce(attemptId: string, outcome: LaunchOutcome): Promise<Result> {
+  private async announce(attemptId: string, outcome: LaunchOutcome): Promise<Announcement> {
     const { session, request } = this;
     const seen = await observeOne(session, request.lane, attemptId).catch((cause: Error) => {
       const advice = `Do not launch again; run \`lanes poll ${laneFlags(request.lane)}\`.`;

@@ -14,7 +14,7 @@ export async function saveHandle(
   context: Context,
   { lane }: Observation,
   handle: object,
-): Promise<Record<string, unknown>> {
+): Promise<{ handle_sidecar_path: string | null; sidecar_write_error?: string; handle?: object }> {
   try {
     return { handle_sidecar_path: await writeHandle(context, lane, handle) };
   } catch (error) {
@@ -24,12 +24,11 @@ export async function saveHandle(
   }
 }
 
+export type Announcement = Awaited<ReturnType<typeof announceLaunch>>;
+
 /** Writes the handle file, tells the user what runs where and at what cost, and returns the JSON result. */
-export async function announceLaunch(
-  context: Context,
-  seen: Observation,
-  outcome: LaunchOutcome,
-): Promise<Record<string, unknown>> {
+// eslint-disable-next-line @typescript-eslint/explicit-function-return-type -- the literal is the type's definition
+export async function announceLaunch(context: Context, seen: Observation, outcome: LaunchOutcome) {
   const { lane, attemptId } = seen;
   const spec = seen.spec as Spec;
   const replayed = outcome === "replayed";

@@ -7,7 +7,7 @@ import { checkOptions, resolveRequest, uploadCode, withZones } from "../lanes/re
 import { rememberRequest } from "../lanes/request-id";
 import { worstCaseUsd } from "../lanes/summary";
 import type { Code } from "../startup/input";
-import { LadderWalk } from "./ladder-walk";
+import { LadderWalk, type LaunchResult } from "./ladder-walk";
 import { announceLaunch } from "./launch-result";
 import type { Session } from "./session";
 import { Stack } from "./stack";
@@ -19,7 +19,7 @@ export async function launch(
   lane: LaneId,
   limitSeconds = DEFAULT_LAUNCH_SECONDS,
   code?: Code,
-): Promise<Record<string, unknown>> {
+): Promise<LaunchResult> {
   const request = await resolveRequest(session, lane, session.options, code);
   // The program decides for itself. Asking first keeps a refusal quick, and keeps it from leaving a stack behind.
   const { view, decision, acknowledgedBefore } = await settle(session, request);
@@ -42,8 +42,7 @@ export async function launch(
   const result = await new LadderWalk(session, { ...request, acknowledgedBefore }, stack, history, limitMs).walk();
   // A new attempt's claim has done this. An attempt that was joined answers the request just as well.
   const { requestId } = request.options;
-  if (requestId && result.reason === "reconnected")
-    await rememberRequest(session, lane, requestId, String(result.attempt_id));
+  if (requestId && result.reason === "reconnected") await rememberRequest(session, lane, requestId, result.attempt_id);
   return result;
 }
 

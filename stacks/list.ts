@@ -4,6 +4,7 @@ import { snapshotExpiry, type KeptDisk } from "../lanes/kept-disk";
 import { attemptOf, instanceName, snapshotName, stackName, type LaneId } from "../lanes/names";
 import { observeLane } from "../lanes/observe";
 import { isoTime, provesTeardown, readLease } from "../lanes/record";
+import type { Summary } from "../lanes/summary";
 import type { Context } from "../lanes/surroundings";
 import { summaryOf } from "./poll";
 import { exists } from "./session";
@@ -11,40 +12,32 @@ import { groupBy, lanesIn, readingInTurn } from "./survey";
 import { checkLastSweep } from "./sweep-record";
 
 const LISTED_FIELDS = [
-  ...[
-    "lane",
-    "issue",
-    "lane_suffix",
-    "attempt_id",
-    "status",
-    "current_phase",
-    "phase",
-    "progress",
-    "reason",
-    "gate",
-    "exit_code",
-    "persist",
-  ],
-  ...["instance_name", "instance_status", "zone", "machine_type", "owner", "deadline", "record_url", "kept_disk"],
+  ...(["lane", "issue", "lane_suffix", "attempt_id", "status", "current_phase", "phase", "progress"] as const),
+  ...(["reason", "gate", "exit_code", "persist", "instance_name", "instance_status", "zone"] as const),
+  ...(["machine_type", "owner", "deadline", "record_url", "kept_disk"] as const),
 ];
 
+type ListedFields = { [Key in (typeof LISTED_FIELDS)[number]]: Summary[Key] | null };
+
+/** A lane that could not be read has a `note`, and null for what is unknown. */
+export type ListedLane = ListedFields & {
+  torn_down?: boolean;
+  note?: string;
+  earlier_kept_disks: (KeptDisk & { attempt_id?: string })[];
+};
+
+export type ListResult = { ok: true; lanes: ListedLane[] } & Awaited<ReturnType<typeof checkLastSweep>>;
+
+const listedFields = (known: Partial<Summary>): ListedFields =>
+  Object.fromEntries(LISTED_FIELDS.map((key) => [key, known[key] ?? null])) as ListedFields;
+
 /** As in poll, a lane that cannot be read has no verdict. The others are still listed. */
-function unreadable(lane: LaneId, error: unknown): object {
+function unreadable(lane: LaneId, error: unknown): ListedLane {
   const known = asLaneError(error);
   if (!known) throw error;
-  const fields = {
-    lane: stackName(lane),
-    issue: lane.issue,
-    lane_suffix: lane.suffix ?? null,
-    status: "stalled",
-    reason: known.reason,
-  };
-  return {
-    ...Object.fromEntries(LISTED_FIELDS.map((key) => [key, null])),
-    ...fields,
-    note: known.message,
-    earlier_kept_disks: [],
-  };
+  const names = { lane: stackName(lane), issue: lane.issue, lane_suffix: lane.suffix };
+  const fields = listedFields({ ...names, status: "stalled", reason: known.reason });
+  return { ...fields, note: known.message, earlier_kept_disks: [] };
 }
 
 const asKeptDisk = (snapshot: Snapshot): KeptDisk & { attempt_id?: string } => ({
@@ -55,10 +48,7 @@ const asKeptDisk = (snapshot: Snapshot): KeptDisk & { attempt_id?: string } => (
 });
 
 /** Lanes that have not been torn down, or that have a kept disk. With `all`, every lane that has a record. */
-export async function list(
-  context: Context,
-  { issue, all }: { issue?: number; all: boolean },
-): Promise<Record<string, unknown>> {
+export async function list(context: Context, { issue, all }: { issue?: number; all: boolean }): Promise<ListResult> {
   const { compute, bucket } = context.cloud;
   const [everyVm, everySnapshot, folders, sweep] = await Promise.all([
     compute.listInstances(),
@@ -71,7 +61,7 @@ export async function list(
     const owner = attemptOf(snapshot);
     return owner && stackName(owner.lane);
   });
-  const describe = async (lane: LaneId): Promise<object[]> => {
+  const describe = async (lane: LaneId): Promise<ListedLane[]> => {
     const leased = await readLease(bucket, lane);
     const snapshots = snapshotsOf.get(stackName(lane)) ?? [];
     const hasVm = vms.has(instanceName(context.namePrefix, lane)) || vms.has(leased.lease?.instanceName ?? "");
@@ -82,8 +72,7 @@ export async function list(
     const earlier = snapshots.filter(({ name }) => name !== snapshotName(current.attemptId)).map(asKeptDisk);
     const summary = await summaryOf(context, current);
     if (current.teardown && !summary.kept_disk && earlier.length === 0 && !all) return [];
-    const fields = Object.entries(summary).filter(([key]) => LISTED_FIELDS.includes(key));
-    return [{ ...Object.fromEntries(fields), torn_down: current.teardown !== undefined, earlier_kept_disks: earlier }];
+    return [{ ...listedFields(summary), torn_down: current.teardown !== undefined, earlier_kept_disks: earlier }];
   };
   const inTurn = readingInTurn();
   const described = await Promise.all(

@@ -78,7 +78,11 @@ export async function logs(
   let seen = await observeTarget(context, target);
   const reader = new LogReader(context, seen, sink);
   let isWhole = false;
-  for (let heardAt = Date.now(), first = true; ; first = false, await sleep(FOLLOW_PAUSE_MS)) {
+  for (
+    let heardAt = Date.now(), first = true;
+    ;
+    first = false, await sleep(FOLLOW_PAUSE_MS, null, { signal: context.signal })
+  ) {
     try {
       if (!first) seen = await observeOne(context, seen.lane, seen.attemptId);
       isWhole = await reader.readWhole(setup ? "setup.log" : "workload.log");

@@ -13,9 +13,25 @@ import { lanesHome, type Context } from "../lanes/surroundings";
 import { classify } from "../lanes/verdict";
 import { exists, unknownTargetError, type Outcome, type Target } from "./session";
 
-export type PollResult = Pick<Summary, "ok" | "status" | "final" | "reason" | "note" | "current_phase"> &
-  Partial<Record<keyof Summary, unknown>> &
-  Record<string, unknown>;
+/** Without a verdict, `ok` is false and the attempt's own fields are absent or null. */
+export type PollResult = Pick<
+  Summary,
+  | "ok"
+  | "issue"
+  | "lane"
+  | "status"
+  | "final"
+  | "reason"
+  | "note"
+  | "current_phase"
+  | "exit_code"
+  | "gate"
+  | "sentinels"
+  | "persist"
+> & { [Key in keyof Summary]?: Summary[Key] | null } & { retryable?: boolean; timed_out?: boolean } & Record<
+    string,
+    unknown
+  >;
 
 /** Compute Engine may stop a VM a little late, and its shutdown takes time. */
 const AFTER_DEADLINE_MS = 300_000;
@@ -83,7 +99,7 @@ export async function poll(context: Context, target: Target): Promise<PollResult
 }
 
 /** Without `timeoutSeconds` it waits until a little after the VM's own deadline. */
-export async function wait(context: Context, target: Target, timeoutSeconds?: number): Promise<Outcome> {
+export async function wait(context: Context, target: Target, timeoutSeconds?: number): Promise<Outcome<PollResult>> {
   const started = Date.now();
   let limit = started + (timeoutSeconds === undefined ? WITHOUT_DEADLINE_MS : timeoutSeconds * 1000);
   let { attemptId } = target;
@@ -116,6 +132,8 @@ export async function wait(context: Context, target: Target, timeoutSeconds?: nu
         exitCode: EXIT.tryAgain,
       };
     }
-    await sleep(Math.min(Math.max(500, (Date.now() - started) / 60), 15_000, limit - Date.now()));
+    await sleep(Math.min(Math.max(500, (Date.now() - started) / 60), 15_000, limit - Date.now()), null, {
+      signal: context.signal,
+    });
   }
 }

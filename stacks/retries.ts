@@ -7,8 +7,9 @@ import type { Observation } from "../lanes/observe";
 import { withSampleZones } from "../lanes/request";
 import { attemptForRequest } from "../lanes/request-id";
 import { newestOf } from "../lanes/resume";
+import type { LaunchResult } from "./ladder-walk";
 import { launch } from "./launch";
-import { wait } from "./poll";
+import { wait, type PollResult } from "./poll";
 import { withOptions, type Outcome, type Session } from "./session";
 
 const CLOUDS_FAULTS: unknown[] = ["preempted", "host_error", "capacity_lost", "queue_timeout", "no_compute_available"];
@@ -48,7 +49,7 @@ export function launchTry(
   base: string,
   earlier: Observation[],
   { isLast, afresh, limitSeconds }: TryOptions,
-): Promise<Record<string, unknown>> {
+): Promise<LaunchResult> {
   const previous = afresh ? undefined : earlier.at(-1)?.spec?.guest;
   const resuming = previous
     ? { resumeFrom: newestOf([previous.attemptId, ...previous.resumeFrom]), replace: false }
@@ -67,7 +68,7 @@ export async function launchAndWait(
   session: Session,
   lane: LaneId,
   { timeout, launchTimeout }: WaitLimits,
-): Promise<Outcome> {
+): Promise<Outcome<PollResult & { workload_dispatched: boolean; attempts: string[] }>> {
   const { retries, requestId = randomUUID() } = session.options;
   if (retries > 0) session.say(RUNNER_NOTICE);
   const earlier: Observation[] = [];
@@ -89,8 +90,8 @@ export async function launchAndWait(
       throw new LaneError(error.reason, error.message, { ...error.details, fields });
     });
     if (launched) {
-      const attemptId = String(launched.attempt_id);
-      dispatched ||= launched.workload_dispatched === true;
+      const attemptId = launched.attempt_id;
+      dispatched ||= launched.workload_dispatched;
       if (timeout !== undefined) waitUntil ??= Date.now() + timeout * 1000;
       const { result, exitCode } = await wait(
         session,

@@ -26,8 +26,8 @@ export interface Target {
 }
 
 /** What a command prints, and its exit status. */
-export interface Outcome {
-  result: Record<string, unknown>;
+export interface Outcome<Result = Record<string, unknown>> {
+  result: Result;
   exitCode?: number;
 }
 

@@ -4,6 +4,7 @@ import { laneFlags, snapshotName, stackName, type LaneId } from "../lanes/names"
 import { latestStatus, observeLane, observeOne, type Observation } from "../lanes/observe";
 import { recordPath } from "../lanes/record";
 import { drain, release } from "../lanes/release";
+import type { Summary } from "../lanes/summary";
 import { classify, isFinal } from "../lanes/verdict";
 import { manifestSchema, type Sentinel } from "../startup/record";
 import { finalizeHandle } from "./handle";
@@ -15,7 +16,12 @@ export interface TeardownTarget extends Target {
   handleFile?: string;
 }
 
-type Result = Record<string, unknown>;
+/** The attempt's last summary, unless the launch never made one. */
+export type TeardownResult = Partial<Omit<Summary, "attempt_id">> & {
+  attempt_id: string | null;
+  stack_removed: boolean;
+  sidecar_finalized: string | null;
+} & Record<string, unknown>;
 
 async function removeStack(session: Session, lane: LaneId): Promise<boolean> {
   try {
@@ -35,7 +41,11 @@ async function removeStack(session: Session, lane: LaneId): Promise<boolean> {
 }
 
 /** The VM goes first, without the engine, so that neither a lock nor a lost state can keep the bill running. */
-async function tearDown(session: Session, { lane, attemptId }: Observation, handleFile?: string): Promise<Result> {
+async function tearDown(
+  session: Session,
+  { lane, attemptId }: Observation,
+  handleFile?: string,
+): Promise<TeardownResult> {
   await release(session, lane, attemptId, session.options);
   const view = await observeLane(session, lane);
   const isLatest = [attemptId, null, undefined].includes(view.lease?.attemptId) || !view.lease?.held;
@@ -60,8 +70,8 @@ async function tearDown(session: Session, { lane, attemptId }: Observation, hand
 async function withAttempt(
   session: Session,
   target: TeardownTarget,
-  work: (seen: Observation) => Promise<Result>,
-): Promise<Result> {
+  work: (seen: Observation) => Promise<TeardownResult>,
+): Promise<TeardownResult> {
   const { lane } = target;
   const { current, lease } = await observeLane(session, lane, target);
   if (exists(current)) return work(current);
@@ -130,7 +140,7 @@ async function verify({ cloud, options }: Session, seen: Observation): Promise<v
     );
 }
 
-export function finalize(session: Session, target: TeardownTarget, skipConfirm: boolean): Promise<Result> {
+export function finalize(session: Session, target: TeardownTarget, skipConfirm: boolean): Promise<TeardownResult> {
   return withAttempt(session, target, async (first) => {
     const seen =
       classify(first).stage === "saving" || skipConfirm
@@ -141,13 +151,13 @@ export function finalize(session: Session, target: TeardownTarget, skipConfirm: 
   });
 }
 
-export function cancel(session: Session, target: TeardownTarget): Promise<Result> {
+export function cancel(session: Session, target: TeardownTarget): Promise<TeardownResult> {
   return withAttempt(session, target, (seen) => tearDown(session, seen, target.handleFile));
 }
 
 const sentinelsOf = (seen: Observation): Sentinel[] => latestStatus(seen)?.sentinels ?? [];
 
-export async function park(session: Session, target: TeardownTarget): Promise<Result> {
+export async function park(session: Session, target: TeardownTarget): Promise<TeardownResult> {
   const first = await observeTarget(session, target);
   const flags = laneFlags(first.lane);
   const { stage } = classify(first);

@@ -7,13 +7,13 @@ import { epochSeconds, recordPath } from "../../lanes/record";
 import { exists, type Outcome, type Session } from "../session";
 import { cancel } from "../teardown";
 import type { Plan } from "./read";
-import { reportPlan } from "./report";
+import { reportPlan, type PlanResult } from "./report";
 import { cancellationPath, PlanReader, readDecision, type GateDecision, type LaneState } from "./state";
 
 /** It reaches the next lane as a variable. */
 const NOTE_LIMIT = 8_000;
 
-export async function planStatus(session: Session, plan: Plan): Promise<Outcome> {
+export async function planStatus(session: Session, plan: Plan): Promise<Outcome<PlanResult>> {
   const [lanes, cancellation] = await Promise.all([
     new PlanReader(session, plan).read(),
     session.cloud.bucket.read(cancellationPath(plan)),
@@ -28,7 +28,7 @@ export async function decideGate(
   name: string | undefined,
   decision: GateDecision["decision"],
   note: string,
-): Promise<Outcome> {
+): Promise<Outcome<PlanResult>> {
   if (note.length > NOTE_LIMIT)
     throw new LaneError("invalid_settings", `--note may have ${NOTE_LIMIT} characters at most.`);
   const lanes = await new PlanReader(session, plan).read();
@@ -73,7 +73,7 @@ export async function decideGate(
 }
 
 /** The mark comes first, so that no runner starts anything more. */
-export async function cancelPlan(session: Session, plan: Plan): Promise<Outcome> {
+export async function cancelPlan(session: Session, plan: Plan): Promise<Outcome<PlanResult>> {
   await session.cloud.bucket.writeJson(cancellationPath(plan), { format: 1, at: epochSeconds() });
   const inTurn = pLimit(plan.maxParallel);
   // By name, and not by the plan's own tries: a lane may have been edited since its VM was launched.

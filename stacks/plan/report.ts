@@ -15,10 +15,8 @@ export interface PlanView {
 
 const EXIT_CODES = { done: EXIT.ok, gate: EXIT.gate, failed: EXIT.dead, cancelled: EXIT.dead, running: EXIT.tryAgain };
 
-function describeLane(
-  { planned, state, tries, verdict, decision, spentUsd }: LaneState,
-  { refusals }: PlanView,
-): Record<string, unknown> {
+// eslint-disable-next-line @typescript-eslint/explicit-function-return-type -- the literal is the type's definition
+function describeLane({ planned, state, tries, verdict, decision, spentUsd }: LaneState, { refusals }: PlanView) {
   const last = tries.at(-1);
   const status = last && latestStatus(last);
   const refusal = refusals?.get(planned.name);
@@ -52,7 +50,16 @@ function statusOf({ lanes, cancelled, refusals }: PlanView): keyof typeof EXIT_C
   return has("gate") ? "gate" : "failed";
 }
 
-export function reportPlan(plan: Plan, view: PlanView): Required<Outcome> {
+export type PlanResult = {
+  status: keyof typeof EXIT_CODES;
+  note: string | null;
+  /** The lanes that wait for a decision. */
+  gates: string[];
+  cost_usd: number;
+  lanes: ReturnType<typeof describeLane>[];
+};
+
+export function reportPlan(plan: Plan, view: PlanView): Required<Outcome<PlanResult>> {
   const status = statusOf(view);
   const lanes = view.lanes.map((lane) => describeLane(lane, view));
   const gates = view.lanes.filter(({ state }) => state === "gate").map(({ planned }) => planned.name);

@@ -10,7 +10,7 @@ import { isCloudsFault, launchTry, RUNNER_NOTICE } from "../retries";
 import { withOptions, type Outcome, type Session } from "../session";
 import { cancel } from "../teardown";
 import type { Plan } from "./read";
-import { reportPlan, type PlanView } from "./report";
+import { reportPlan, type PlanResult, type PlanView } from "./report";
 import { cancellationPath, PlanReader, type LaneState } from "./state";
 
 export interface RunOptions {
@@ -180,7 +180,7 @@ class Runner {
     }
   }
 
-  async run(): Promise<Outcome> {
+  async run(): Promise<Outcome<PlanResult>> {
     const { once, waitAtGates, timeoutSeconds, onProgress } = this.options;
     const started = Date.now();
     const limit = started + (timeoutSeconds === undefined ? LONGEST_RUN_MS : timeoutSeconds * 1000);
@@ -214,13 +214,13 @@ class Runner {
     }
   }
 
-  private finish(outcome: Outcome): Outcome {
+  private finish(outcome: Outcome<PlanResult>): Outcome<PlanResult> {
     if (this.fault) throw this.fault.error;
     return outcome;
   }
 }
 
-export async function runPlan(session: Session, plan: Plan, options: RunOptions): Promise<Outcome> {
+export async function runPlan(session: Session, plan: Plan, options: RunOptions): Promise<Outcome<PlanResult>> {
   for (const { session: own, place } of plan.lanes) {
     try {
       readSecrets(secretNames(own.options), own);

@@ -1,0 +1,33 @@
+// What programs pass in. The keys are those of lanes.yaml, and go through the same checks.
+import type { Options } from "../lanes/options";
+import type { Layer } from "../lanes/settings";
+
+/** Text with units. @example "90m" @example "1d12h" */
+export type Duration = string;
+
+type DurationKey =
+  | "maxRunDuration"
+  | "setupTimeout"
+  | "saveTimeout"
+  | "queueTimeout"
+  | "checkpointInterval"
+  | "linger"
+  | "idleGpuLimit"
+  | "heartbeat"
+  | "keepDiskFor";
+
+/** The launch flags and settings, in camelCase. `lanes launch --help` gives each one's meaning and default. */
+export type LaneSettings = { [Key in keyof Options]?: Key extends DurationKey ? Duration : Options[Key] };
+
+export interface LaneName {
+  /** @example 7 */
+  issue: number;
+  /** Tells an issue's lanes apart: lower-case letters, digits and inner hyphens. @example "gpu" */
+  suffix?: string;
+}
+
+export const argumentLayer = (values: object, folder: string): Layer => ({
+  values: { ...values },
+  describe: (key) => `The argument ${key}`,
+  folder,
+});

@@ -1,0 +1,47 @@
+import { resolve } from "node:path";
+import * as pulumi from "@pulumi/pulumi";
+import type { LanePlan } from "../lanes/declaration";
+import { LaneError } from "../lanes/errors";
+import { failProgram, LaneResource } from "../lanes/lane";
+import { laneId } from "../lanes/names";
+import { fileLayer, resolveSettings, variableLayer } from "../lanes/settings";
+import { argumentLayer, type LaneName, type LaneSettings } from "./inputs";
+
+type Inputs<T> = { [Key in keyof T]: pulumi.Input<NonNullable<T[Key]>> };
+
+/** The lane's name and its launch options. Any of them may be another resource's output, but none a Pulumi secret. */
+export interface LaneArgs extends Inputs<LaneName>, Inputs<Omit<LaneSettings, "env">> {
+  /** The workload's variables. For a secret, give its name in `secret`. @example { SEED: "1" } */
+  env?: pulumi.Input<Record<string, pulumi.Input<string>>>;
+  /** Where lanes.yaml, `.env`, the default code and relative paths are looked for. @default the program's folder */
+  folder?: string;
+}
+
+function planOf({ issue, suffix, folder: given = ".", ...settings }: pulumi.Unwrap<LaneArgs>): LanePlan {
+  const folder = resolve(given);
+  const layers = [argumentLayer(settings, folder), variableLayer(process.env, folder), fileLayer(folder)];
+  return { lane: laneId(issue, suffix), options: resolveSettings(layers).options, folder };
+}
+
+/**
+ * One disposable VM that runs one workload, for a Pulumi program of your own. Each update reconnects to a live attempt
+ * or starts a new one, so give a `requestId` if the workload must run only once. Removing it saves and deletes the VM.
+ *
+ * @example
+ * const lane = new Lane("train", { issue: 7, intent: "lora-7b", workloadCmd: "python3 train.py", requestId: "v1" });
+ */
+export class Lane extends LaneResource {
+  constructor(name: string, args: LaneArgs, opts?: pulumi.ComponentResourceOptions) {
+    const given = pulumi.output(args);
+    const plan = pulumi.all([given, pulumi.isSecret(given)]).apply(([values, isSecret]) => {
+      try {
+        if (!isSecret) return planOf(values);
+        const advice = "A VM's metadata is readable, so put the value in the environment and its name in `secret`.";
+        throw new LaneError("invalid_settings", `An argument of the lane ${name} is a Pulumi secret. ${advice}`);
+      } catch (error) {
+        return failProgram(error);
+      }
+    });
+    super(name, plan, opts);
+  }
+}
