@@ -11,7 +11,12 @@ const quotas = z.array(z.object({ metric: z.string(), limit: z.number(), usage: 
 export type Quota = z.infer<typeof quotas>[number];
 
 const projectSchema = z.object({ quotas, defaultServiceAccount: z.string().optional() });
-const regionSchema = z.object({ quotas, zones: z.array(z.string().transform((url) => url.replace(/.*\//, ""))) });
+/** A region can also list AI zones, such as `europe-west4-ai1a`. They sell few types, and Lanes does not use them. */
+export const isStandardZone = (zone: string): boolean => /-[a-z]$/.test(zone);
+const zones = z
+  .array(z.string())
+  .transform((urls) => urls.map((url) => url.replace(/.*\//, "")).filter(isStandardZone));
+const regionSchema = z.object({ quotas, zones });
 const imageSchema = z.object({
   name: z.string(),
   status: z.string(),
@@ -27,6 +32,7 @@ export type Subnet = z.infer<typeof subnetSchema>;
 
 const natSchema = z.object({
   type: z.string().default("PUBLIC"),
+  endpointTypes: z.array(z.string()).default([]),
   sourceSubnetworkIpRangesToNat: z.string(),
   subnetworks: z.array(z.object({ name: path })).default([]),
 });
@@ -77,12 +83,13 @@ export class ComputeCatalog {
     return (await ask(this.credentials, url, heldSchema, { permissions })).permissions;
   }
 
-  /** Whether a Cloud NAT gateway takes the subnet to the internet. */
+  /** Whether a Cloud NAT gateway takes the subnet's VMs to the internet. One can serve only proxies. */
   async hasNat({ selfLink, network }: Subnet): Promise<boolean> {
     const routers = await this.list(selfLink.replace(/subnetworks\/[^/]+$/, "routers"), routerSchema);
     return routers
       .flatMap((router) => (router.network === network ? router.nats : []))
       .filter(({ type }) => type === "PUBLIC")
+      .filter(({ endpointTypes }) => endpointTypes.length === 0 || endpointTypes.includes("ENDPOINT_TYPE_VM"))
       .some(
         (nat) =>
           nat.sourceSubnetworkIpRangesToNat.startsWith("ALL_SUBNETWORKS") ||

@@ -1,6 +1,6 @@
 import type { InstanceArgs } from "@pulumi/gcp/compute/instance";
 import type { Machine } from "./machines";
-import { DEFAULT_IMAGE, DISK_TYPE } from "./machines";
+import { bootDiskType, DEFAULT_IMAGE, hasLocalSsds } from "./machines";
 import { attemptLabels, LABEL, ownerLabel, type LaneId } from "./names";
 import type { Options } from "./options";
 import type { Spec } from "./record";
@@ -26,7 +26,12 @@ export function instanceArgs(lane: LaneId, spec: Spec, machine: Machine, options
     tags: options.tags,
     bootDisk: {
       autoDelete: true,
-      initializeParams: { image: options.image ?? DEFAULT_IMAGE, size: spec.bootDiskGb, type: DISK_TYPE, labels },
+      initializeParams: {
+        image: options.image ?? DEFAULT_IMAGE,
+        size: spec.bootDiskGb,
+        type: bootDiskType(spec.machineType),
+        labels,
+      },
     },
     scratchDisks: Array.from({ length: machine.localSsds }, () => ({ interface: "NVME" })),
     guestAccelerators: machine.accelerator ? [{ type: machine.accelerator, count: machine.gpus }] : undefined,
@@ -49,7 +54,7 @@ export function instanceArgs(lane: LaneId, spec: Spec, machine: Machine, options
       maxRunDuration: { seconds: spec.guest.seconds.maxRun },
       // Preemption and the run limit must not destroy unsaved evidence. A guest that has saved deletes itself.
       instanceTerminationAction: "STOP",
-      onInstanceStopAction: machine.localSsds > 0 ? { discardLocalSsd: true } : undefined,
+      onInstanceStopAction: hasLocalSsds(machine) ? { discardLocalSsd: true } : undefined,
     },
   };
 }

@@ -1,4 +1,5 @@
 // Which machines a launch may use, best first.
+import { isStandardZone } from "../cloud/compute-catalog";
 import { LaneError } from "./errors";
 import { DEFAULT_IMAGE_GB, describeCustomIntent, describeMachine, DISK_TYPE, HOME_REGION, INTENTS } from "./machines";
 import { machineHourlyUsd, roundUsd, storageHourlyUsd, type Machine } from "./machines";
@@ -75,10 +76,11 @@ export function regionsToExpand(options: Options): string[] {
 }
 
 function zonesFor(machine: Machine, options: Options): string[] {
-  const home = [...machine.homeZones].map((letter) => `${HOME_REGION}-${letter}`);
-  const isSold = (zone: string): boolean => regionOf(zone) !== HOME_REGION || home.includes(zone);
+  const { homeZones, gpus } = machine;
+  const home = [...(homeZones ?? (gpus > 0 ? "abcf" : "abc"))].map((letter) => `${HOME_REGION}-${letter}`);
+  const isSold = (zone: string): boolean => !homeZones || regionOf(zone) !== HOME_REGION || home.includes(zone);
   return (options.zone ?? home).filter(
-    (zone) => isSold(zone) && regionOf(zone) === (subnetRegion(options) ?? regionOf(zone)),
+    (zone) => isStandardZone(zone) && isSold(zone) && regionOf(zone) === (subnetRegion(options) ?? regionOf(zone)),
   );
 }
 

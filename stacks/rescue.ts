@@ -1,6 +1,7 @@
 // Finishes a failed save: boots a copy of the kept disk on a small machine, whose guest saves and runs nothing.
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Instance } from "../cloud/compute-resources";
+import { CloudError } from "../cloud/http";
 import { readAttributes } from "../lanes/attributes";
 import { storeSecrets } from "../lanes/claim";
 import { savingSeconds } from "../lanes/decision";
@@ -23,7 +24,13 @@ const DEFAULT_SAVE_SECONDS = 1_800;
 const BOOT_SECONDS = 300;
 
 /** The account and the network come from today's settings, never from the record, which guests can write to. */
-function rescueVm({ options, site }: Session, seen: Observation, spec: Spec, saveSeconds: number): object {
+function rescueVm(
+  { options, site }: Session,
+  seen: Observation,
+  spec: Spec,
+  saveSeconds: number,
+  diskType: string,
+): object {
   const maxRun = Math.ceil(saveSeconds + BOOT_SECONDS);
   const seconds = { ...spec.guest.seconds, maxRun, saveAfterSuccess: saveSeconds };
   const metadata = guestMetadata({
@@ -49,7 +56,11 @@ function rescueVm({ options, site }: Session, seen: Observation, spec: Spec, sav
       {
         boot: true,
         autoDelete: true,
-        initializeParams: { sourceSnapshot: `global/snapshots/${snapshotName(seen.attemptId)}`, labels },
+        initializeParams: {
+          diskType: `zones/${spec.zone}/diskTypes/${diskType}`,
+          sourceSnapshot: `global/snapshots/${snapshotName(seen.attemptId)}`,
+          labels,
+        },
       },
     ],
     networkInterfaces: [
@@ -76,7 +87,14 @@ async function startRescue(session: Session, seen: Observation, spec: Spec, save
     await storeSecrets(session, seen.lane, spec);
   }
   if (seen.instance) await snapshotAttempt({ ...session, warn: session.say }, await stopVm(session, seen));
-  await compute.insertInstance(spec.zone, rescueVm(session, seen, spec, saveSeconds));
+  const boot = (diskType: string): Promise<void> =>
+    compute.insertInstance(spec.zone, rescueVm(session, seen, spec, saveSeconds, diskType));
+  // The API's default is a hard disk. It is slow, but its quota is not the one that the kept disk takes.
+  await boot("pd-balanced").catch((error: unknown) => {
+    if (!(error instanceof CloudError && error.message.includes("QUOTA_EXCEEDED"))) throw error;
+    session.say(`Trying a slower disk, because ${error.message}`);
+    return boot("pd-standard");
+  });
 }
 
 async function awaitEnd(

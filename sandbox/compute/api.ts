@@ -8,7 +8,7 @@ import { PROJECT } from "../address";
 import { DEFAULT_ACCOUNT } from "../project";
 import type { OperationResource, SnapshotResource, Vm } from "../state";
 import type { World } from "../world";
-import { imageSizeGb, machineType, ZONES } from "./catalog";
+import { imageSizeGb, machineType, regionOf, ZONES } from "./catalog";
 import type { Disks } from "./disks";
 import { applyFilter } from "./filter";
 import { insertInstance } from "./insert";
@@ -25,8 +25,8 @@ const newMetadata = z.object({ fingerprint: z.string().optional(), items: metada
 type Zoned = { selfLink?: unknown };
 const isIn = (zone: string) => (resource: Zoned) => String(resource.selfLink).includes(`/zones/${zone}/`);
 
-function list(call: Call, resources: object[]): object {
-  const { items, nextPageToken } = paginate(call, applyFilter(resources, call.query.get("filter")), PAGE);
+function list(call: Call, resources: object[], pageSize = PAGE): object {
+  const { items, nextPageToken } = paginate(call, applyFilter(resources, call.query.get("filter")), pageSize);
   return { items: items.length > 0 ? items : undefined, nextPageToken };
 }
 
@@ -39,7 +39,7 @@ function describeImage(project: string, family: string): object {
 
 function describeZone(zone: string): object {
   if (!ZONES.includes(zone)) throw invalid(`Invalid value for field 'zone': '${zone}'. Unknown zone.`);
-  const region = link(`regions/${zone.slice(0, -2)}`);
+  const region = link(`regions/${regionOf(zone)}`);
   return { kind: "compute#zone", name: zone, status: "UP", region, selfLink: link(`zones/${zone}`) };
 }
 
@@ -271,6 +271,7 @@ export class ComputeApi {
         list(
           call,
           [...this.world.state.operations.values()].filter((each) => each.zone === link(`zones/${zone}`)),
+          this.world.faults.take("page-size")?.items,
         ),
       ),
       route("GET", `${scope}/:`, (_, name) => operation(name)),

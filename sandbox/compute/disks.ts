@@ -10,6 +10,7 @@ import { sourceImageSizeGb, type InsertRequest } from "./rules";
 
 type DiskParams = InsertRequest["disks"][number]["initializeParams"];
 
+const SNAPSHOTS_AN_HOUR = 6;
 const copyTree = (from: string, to: string): Promise<unknown> => promisify(execFile)("cp", ["-a", `${from}/.`, to]);
 const removeTree = (path: string): Promise<void> => rm(path, { recursive: true, force: true, maxRetries: 5 });
 
@@ -35,7 +36,7 @@ export class Disks {
       zone: link(`zones/${zone}`),
       status: "READY",
       sizeGb: String(size),
-      type: link(`zones/${zone}/diskTypes/${lastSegment(params.diskType ?? "pd-balanced")}`),
+      type: link(`zones/${zone}/diskTypes/${lastSegment(params.diskType ?? "pd-standard")}`),
       sourceImage: params.sourceImage,
       labels: params.labels,
       users: [],
@@ -57,6 +58,18 @@ export class Disks {
   planSnapshot(disk: DiskResource, name: string, labels?: Record<string, string>): () => Promise<void> {
     const { snapshots } = this.world.state;
     if (snapshots.has(name)) throw new ApiError(409, "alreadyExists", `The resource '${name}' already exists`);
+    const recent = [...this.world.state.operations.values()].filter(
+      ({ operationType, targetId, insertTime, error }) =>
+        operationType === "createSnapshot" &&
+        targetId === disk.id &&
+        !error &&
+        Date.now() - Date.parse(String(insertTime)) < 3_600_000,
+    );
+    if (recent.length >= SNAPSHOTS_AN_HOUR)
+      return () =>
+        Promise.reject(
+          new ApiError(403, "RESOURCE_OPERATION_RATE_EXCEEDED", `${disk.name} has had too many snapshots this hour.`),
+        );
     const snapshot = {
       ...newResource("snapshot", `global/snapshots/${name}`),
       status: "CREATING",

@@ -20,6 +20,9 @@ function holds(term: string, resource: object): boolean {
 export function applyFilter<T extends object>(resources: T[], filter: string | null): T[] {
   if (!filter) return resources;
   const terms = filter.startsWith("(") ? filter.slice(1, -1).split(/\)\s*(?:AND|OR)?\s*\(/) : [filter];
+  const isRegex = terms.map((term) => /^\s*[\w.-]+\s+(eq|ne)\s/.test(term));
+  if (new Set(isRegex).size > 1)
+    throw invalid("Invalid value for field 'filter': it mixes eq or ne with other operators.");
   const quantifier = /\)\s*OR\s*\(/.test(filter) ? "some" : "every";
   return resources.filter((resource) => terms[quantifier]((term) => holds(term, resource)));
 }

@@ -5,7 +5,7 @@ import type { Power } from "../machine/power";
 import { DEFAULT_ACCOUNT } from "../project";
 import type { DiskResource, InstanceResource, OperationResource, Vm } from "../state";
 import type { World } from "../world";
-import type { MachineType } from "./catalog";
+import { regionOf, type MachineType } from "./catalog";
 import type { Disks } from "./disks";
 import { lastSegment, link, newFingerprint, newResource } from "./links";
 import { startOperation } from "./operations";
@@ -79,11 +79,7 @@ function capacityError(world: World, request: InsertRequest, zone: string): ApiE
   const facts = { instance: request.name, zone, model, machine: lastSegment(request.machineType) };
   if (world.faults.take("quota", facts)) {
     const metric = `${model === "STANDARD" ? "" : "PREEMPTIBLE_"}CPUS`;
-    return new ApiError(
-      403,
-      "QUOTA_EXCEEDED",
-      `Quota '${metric}' exceeded.  Limit: 0.0 in region ${zone.slice(0, -2)}.`,
-    );
+    return new ApiError(403, "QUOTA_EXCEEDED", `Quota '${metric}' exceeded.  Limit: 0.0 in region ${regionOf(zone)}.`);
   }
   if (!world.faults.take("stockout", facts)) return undefined;
   const message = `The zone '${link(`zones/${zone}`)}' does not have enough resources available to fulfill the request.`;
@@ -106,7 +102,7 @@ export function insertInstance(
       `The resource '${link(`zones/${zone}/instances/${request.name}`)}' already exists`,
     );
   }
-  const params = request.disks[0]?.initializeParams ?? {};
+  const params = { diskType: type.diskTypes[0], ...request.disks[0]?.initializeParams };
   const diskName = params.diskName ?? request.name;
   // Like the service, it attaches a disk that already has the name, and ignores the image and size asked for.
   const existing = world.state.disks.get(`${zone}/${diskName}`);

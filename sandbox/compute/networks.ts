@@ -3,11 +3,11 @@ import { heldPermissions, permissionsRequest } from "../access";
 import { PROJECT } from "../address";
 import { notFound, readJson, route, type Route } from "../http";
 import type { World } from "../world";
-import { ZONES } from "./catalog";
+import { regionOf, ZONES } from "./catalog";
 import { API_ROOT, link } from "./links";
 
 const HOST_PROJECT = `${PROJECT}-host`;
-const REGIONS = [...new Set(ZONES.map((zone) => zone.slice(0, -2)))];
+const REGIONS = [...new Set(ZONES.map(regionOf))];
 const DEFAULT = `projects/${PROJECT}/global/networks/default`;
 const SHARED = `projects/${HOST_PROJECT}/global/networks/shared`;
 const url = (path: string): string => `${API_ROOT}/${path}`;
@@ -19,11 +19,18 @@ const SUBNETS = [
     network: SHARED,
   })),
 ];
-const NAT_ROUTER = {
+/** The gateway beside the closed subnet serves a web proxy, and no VM. */
+const NAT_ENDPOINTS = new Map([
+  ["us-east1", "ENDPOINT_TYPE_VM"],
+  ["us-central1", "ENDPOINT_TYPE_SWG"],
+]);
+const natRouter = (endpointType: string): object => ({
   name: "nat",
   network: url(SHARED),
-  nats: [{ name: "nat", sourceSubnetworkIpRangesToNat: "ALL_SUBNETWORKS_ALL_IP_RANGES" }],
-};
+  nats: [
+    { name: "nat", endpointTypes: [endpointType], sourceSubnetworkIpRangesToNat: "ALL_SUBNETWORKS_ALL_IP_RANGES" },
+  ],
+});
 
 const GPU_METRICS = ["A100", "A100_80GB", "L4", "T4"].map((model) => `NVIDIA_${model}_GPUS`);
 /** As on Google, there is no figure here for on-demand H100s. */
@@ -34,6 +41,7 @@ const REGION_LIMITS = {
   N2_CPUS: 512,
   PREEMPTIBLE_CPUS: 0,
   SSD_TOTAL_GB: 20_480,
+  HDB_TOTAL_GB: 20_480,
   IN_USE_ADDRESSES: 64,
 };
 export const PROJECT_LIMITS = { CPUS_ALL_REGIONS: 1_024, GPUS_ALL_REGIONS: 64 };
@@ -69,9 +77,10 @@ export function networkRoutes(world: World): Route[] {
       subnet(path);
       return heldPermissions(world, (await readJson(call, permissionsRequest)).permissions);
     }),
-    route("GET", "projects/:/regions/:/routers", (_, project, region) =>
-      project === HOST_PROJECT && region === "us-east1" ? { items: [NAT_ROUTER] } : {},
-    ),
+    route("GET", "projects/:/regions/:/routers", (_, project, region) => {
+      const endpointType = project === HOST_PROJECT && NAT_ENDPOINTS.get(region);
+      return endpointType ? { items: [natRouter(endpointType)] } : {};
+    }),
     route("GET", "projects/:/global/routes", (_, project) => ({
       items: [DEFAULT, SHARED]
         .filter((network) => network.startsWith(`projects/${project}/`))

@@ -1,6 +1,6 @@
 import type { Quota } from "../../cloud/compute-catalog";
-import { buildLadder, type Rung } from "../../lanes/ladder";
-import type { Machine } from "../../lanes/machines";
+import { buildLadder, diskGb, type Rung } from "../../lanes/ladder";
+import { bootDiskType, type Machine } from "../../lanes/machines";
 import type { Options } from "../../lanes/options";
 import type { Session } from "../session";
 import { catalogOf, regionOfZone } from "../setup/lookups";
@@ -8,32 +8,39 @@ import { combine, fail, ok, unknown, warn, type Finding } from "./check";
 
 const GPU_MODELS: Record<string, string> = {
   "a2-highgpu": "A100",
+  "a2-megagpu": "A100",
   "a2-ultragpu": "A100_80GB",
+  "a3-edgegpu": "H100",
   "a3-highgpu": "H100",
+  "a3-megagpu": "H100_MEGA",
+  "a3-ultragpu": "H200",
+  "a4-highgpu": "B200",
+  "g2-custom": "L4",
   "g2-standard": "L4",
+  "g4-standard": "RTX_PRO_6000",
 };
 
 function gpuMetric({ machineType, accelerator }: Machine): string {
   const attached = accelerator?.replace(/^nvidia-(tesla-)?/, "").replaceAll("-", "_");
-  return `NVIDIA_${(attached ?? GPU_MODELS[machineType.replace(/-[^-]+$/, "")] ?? machineType).toUpperCase()}_GPUS`;
+  return `NVIDIA_${(attached ?? GPU_MODELS[machineType.replace(/-\d.*/, "")] ?? machineType).toUpperCase()}_GPUS`;
 }
 
 /** What one VM takes, by metric. Machines that come with GPUs take no CPU quota. */
 function demandOf({ machine, model }: Rung, options: Options, quotas: Quota[]): [metric: string, amount: number][] {
-  // Spot falls back on the standard quota in a region that has no preemptible one. Flex-start does not.
+  // Spot and flex-start fall back on the standard quota in a region that has no preemptible one.
   const metered = (standard: string, preemptible: string): string => {
     const isGranted = quotas.some(({ metric, limit }) => metric === preemptible && limit > 0);
-    return model === "FLEX_START" || (model === "SPOT" && isGranted) ? preemptible : standard;
+    return model !== "STANDARD" && isGranted ? preemptible : standard;
   };
   const [, family = "", cpus = "1"] = /^(\w+)-\D*(\d+)?/.exec(machine.machineType) ?? [];
-  const cpuCount = machine.gpus === 0 || machine.accelerator ? Number(cpus) : 0;
+  const cpuCount = machine.gpus === 0 || family === "n1" ? Number(cpus) : 0;
   const cpuMetric = ["e2", "n1"].includes(family) ? "CPUS" : `${family.toUpperCase()}_CPUS`;
   const demand: [string, number][] = [
     [metered(gpuMetric(machine), `PREEMPTIBLE_${gpuMetric(machine)}`), machine.gpus],
     [metered(cpuMetric, "PREEMPTIBLE_CPUS"), cpuCount],
     ["GPUS_ALL_REGIONS", machine.gpus],
     ["CPUS_ALL_REGIONS", cpuCount],
-    ["SSD_TOTAL_GB", options.bootDiskGb],
+    [bootDiskType(machine.machineType).startsWith("pd-") ? "SSD_TOTAL_GB" : "HDB_TOTAL_GB", diskGb(options)],
     ["IN_USE_ADDRESSES", options.externalIp ? 1 : 0],
   ];
   return demand.filter(([, amount]) => amount > 0);

@@ -33,6 +33,8 @@ describe("the capacity ladder", () => {
     [{ intent: "cpu-mid", timeBudgetHours: 1 }, ["e2-standard-8 SPOT", "e2-standard-8 STANDARD"]],
     [{ intent: "cpu-bigmem", timeBudgetHours: 1 }, ["n2-highmem-16 STANDARD"]],
     [{ machineType: "n2-standard-4" }, ["n2-standard-4 STANDARD"]],
+    [{ machineType: "a3-ultragpu-8g" }, ["a3-ultragpu-8g FLEX_START"]],
+    [{ machineType: "g2-custom-8-40960" }, ["g2-custom-8-40960 FLEX_START", "g2-custom-8-40960 STANDARD"]],
     [
       { intent: "t4", intents: { t4: { machineType: "n1-standard-4", accelerator: "nvidia-tesla-t4" } } },
       ["n1-standard-4 FLEX_START", "n1-standard-4 STANDARD"],
@@ -45,6 +47,7 @@ describe("the capacity ladder", () => {
     const zones = (given) => ladder({ intent: "ft-7b", provisioningModel: "SPOT", ...given }).map(({ zone }) => zone);
     expect(zones({})).to.deep.equal(["us-central1-a", "us-central1-c"]);
     expect(zones({ zone: "us-central1-b,us-east1-b,us-central1-c" })).to.deep.equal(["us-east1-b", "us-central1-c"]);
+    expect(zones({ intent: "cpu-small", zone: "us-central1-f" })).to.deep.equal(["us-central1-f"]);
     expect(
       zones({ zone: "us-central1-a,us-east1-b", subnet: "projects/host/regions/us-east1/subnetworks/ml" }),
     ).to.deep.equal(["us-east1-b"]);
