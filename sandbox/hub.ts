@@ -1,6 +1,7 @@
 import { createHash, randomBytes } from "node:crypto";
 import { createReadStream, createWriteStream, existsSync, renameSync, rmSync, statSync, writeFileSync } from "node:fs";
 import { pipeline } from "node:stream/promises";
+import { setTimeout as sleep } from "node:timers/promises";
 import { z } from "zod";
 import {
   ApiError,
@@ -23,11 +24,19 @@ const LFS_FROM_BYTES = 10_000_000;
 const PART_BYTES = 16_000_000;
 const FOLDER_LIMIT = 10_000;
 const TREE_PAGE = 1_000;
+/** The Hub's limit is not published. Its clients send no more than this. */
+const FILES_PER_CALL = 256;
+const COMMIT_MS = 20;
 
 const oid = z.string().regex(/^[0-9a-f]{64}$/);
 const path = z.string().refine((value) => !value.split("/").some((part) => ["", ".", "..", ".git"].includes(part)));
-const preupload = z.object({ files: z.array(z.object({ path, size: z.number(), sample: z.string() })).max(1000) });
-const lfsBatch = z.object({ operation: z.literal("upload"), objects: z.array(z.object({ oid, size: z.number() })) });
+const preupload = z.object({
+  files: z.array(z.object({ path, size: z.number(), sample: z.string() })).max(FILES_PER_CALL),
+});
+const lfsBatch = z.object({
+  operation: z.literal("upload"),
+  objects: z.array(z.object({ oid, size: z.number() })).max(FILES_PER_CALL),
+});
 const lfsParts = z.object({ oid, parts: z.array(z.object({ partNumber: z.number(), etag: z.string() })) });
 const commitLine = z.discriminatedUnion("key", [
   z.object({ key: z.literal("header"), value: z.object({ summary: z.string().min(1) }) }),
@@ -39,6 +48,7 @@ const needsLfs = (size: number, start: Buffer): boolean => size > LFS_FROM_BYTES
 
 /** Dataset repositories on the Hugging Face Hub. Every name exists and is private, and every token may write. */
 export class HubApi {
+  private readonly committing = new Set<string>();
   private readonly routes = [
     route("GET", `/api/datasets/${REPO}`, (_, id) => ({ id, private: !this.world.faults.take("hub-public") })),
     route("POST", `/api/datasets/${REPO}/preupload/main`, async (call) => ({
@@ -70,7 +80,7 @@ export class HubApi {
       );
     }),
     route("GET", "/lfs/:", (call, id) => this.sendBlob(call, parse(oid, id))),
-    route("POST", `/api/datasets/${REPO}/commit/main`, (call, repo) => this.commit(call, repo)),
+    route("POST", `/api/datasets/${REPO}/commit/main`, (call, repo) => this.commitAlone(call, repo)),
     route("GET", `/api/datasets/${REPO}/tree/main/?*`, (call, repo, folder) => this.tree(call, repo, folder)),
     route("GET", `/datasets/${REPO}/resolve/main/*`, (call, repo, name) => {
       const file = this.world.state.hubFiles.get(`${repo}/${name}`);
@@ -165,8 +175,18 @@ export class HubApi {
     await pipeline(createReadStream(this.blob(id), { start, end: Math.max(end - 1, 0) }), call.response);
   }
 
-  private async commit(call: Call, repo: string): Promise<object> {
+  /** A repository takes one commit at a time, and refuses any other meanwhile. */
+  private async commitAlone(call: Call, repo: string): Promise<object> {
     const text = (await readBody(call)).toString();
+    if (this.committing.has(repo))
+      throw new ApiError(409, "conflict", "Another commit to this repository is under way.");
+    this.committing.add(repo);
+    await sleep(COMMIT_MS);
+    this.committing.delete(repo);
+    return this.commit(call, repo, text);
+  }
+
+  private commit(call: Call, repo: string, text: string): object {
     const lines = text
       .split("\n")
       .filter(Boolean)

@@ -12,7 +12,10 @@ from .timing import Deadline
 from .uploader import Item
 
 LFS_TYPE = "application/vnd.git-lfs+json"
-PREUPLOAD_BATCH = 250
+# The Hub's own clients ask about no more files than this at once.
+FILES_PER_CALL = 250
+# A repository takes one commit at a time, and lanes share one. The loser of a race gets either status.
+LOST_RACE = (409, 412)
 SAMPLE_BYTES = 512
 
 
@@ -22,12 +25,19 @@ class Hub:
         self._token = token
         self._deadline = deadline
 
-    def _post(self, url: str, body: bytes, kind: str = "application/json") -> Response:
+    def _post(self, url: str, body: bytes, kind: str, repeat_on: tuple[int, ...] = ()) -> Response:
         headers = {"Content-Type": kind, "Accept": kind if kind == LFS_TYPE else "*/*"}
         if url.startswith(f"{HUB_URL}/"):
             headers["Authorization"] = f"Bearer {self._token}"
+
+        def attempt() -> Response:
+            response = request("POST", url, self._deadline, headers=headers, body=body, accept=repeat_on)
+            if response.status in repeat_on:
+                raise NetError(f"the Hub answered {response.status}: another commit was under way", 503)
+            return response
+
         # Each call can be repeated: a commit that timed out yet landed changes nothing the second time.
-        return retry(lambda: request("POST", url, self._deadline, headers=headers, body=body), self._deadline)
+        return retry(attempt, self._deadline)
 
     def _call(self, url: str, value: Json, kind: str = "application/json") -> Any:
         return self._post(url, json.dumps(value).encode(), kind).json()
@@ -37,8 +47,9 @@ class Hub:
         described = {path: self._describe(item) for path, item in files.items()}
         modes = self._upload_modes(described)
         large = {path: described[path] for path, mode in modes.items() if mode == "lfs"}
-        if large:
-            self._upload_lfs({facts["oid"]: (files[path], facts["size"]) for path, facts in large.items()})
+        blobs = list({facts["oid"]: (files[path], facts["size"]) for path, facts in large.items()}.items())
+        for first in range(0, len(blobs), FILES_PER_CALL):
+            self._upload_lfs(dict(blobs[first : first + FILES_PER_CALL]))
         lines = [{"key": "header", "value": {"summary": summary}}]
         for path in modes:
             if path in large:
@@ -51,7 +62,7 @@ class Hub:
                 value = {"path": path, "encoding": "base64", "content": base64.b64encode(data).decode()}
                 lines.append({"key": "file", "value": value})
         body = b"\n".join(json.dumps(line).encode() for line in lines)
-        self._post(f"{HUB_URL}/api/datasets/{self._repo}/commit/main", body, "application/x-ndjson")
+        self._post(f"{HUB_URL}/api/datasets/{self._repo}/commit/main", body, "application/x-ndjson", LOST_RACE)
         return {path: {"size": described[path]["size"], "sha256": described[path]["oid"]} for path in modes}
 
     def _describe(self, item: Item) -> Json:
@@ -66,9 +77,9 @@ class Hub:
         """Leaves out what the repository's .gitignore does."""
         asked = [{"path": path, "size": facts["size"], "sample": facts["sample"]} for path, facts in described.items()]
         modes: dict[str, str] = {}
-        for first in range(0, len(asked), PREUPLOAD_BATCH):
+        for first in range(0, len(asked), FILES_PER_CALL):
             url = f"{HUB_URL}/api/datasets/{self._repo}/preupload/main"
-            for answer in self._call(url, {"files": asked[first : first + PREUPLOAD_BATCH]})["files"]:
+            for answer in self._call(url, {"files": asked[first : first + FILES_PER_CALL]})["files"]:
                 if not answer.get("shouldIgnore"):
                     modes[answer["path"]] = answer["uploadMode"] if described[answer["path"]]["size"] else "regular"
         return modes

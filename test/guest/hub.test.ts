@@ -47,9 +47,9 @@ describe("the Hugging Face Hub", () => {
   });
 
   hubScenario(
-    "a crash goes to issueN_partial: the report and tail first, then batches, past a rate limit",
+    "a crash goes to issueN_partial: the report and tail first, then batches, past a rate limit and other lanes' commits",
     async (rig) => {
-      await rig.fault("hub-error", { status: 429, path: "/commit/", count: 1 });
+      for (const status of [429, 409, 412]) await rig.fault("hub-error", { status, path: "/commit/", count: 1 });
       const command = [
         "mkdir -p logs data/issue_7/hf_dl data/issue7 analysis_tensors_x; echo w > logs/w0.log; echo w > ../logs/w1.log",
         "for i in {1..150}; do echo $i > eval_results/issue_7/$i.json; done; touch data/issue_7/hf_dl/cache data/issue7/empty private-notes",
