@@ -1,6 +1,6 @@
 import { z } from "zod";
 import type { Credentials } from "./credentials";
-import { allPages, parseBody, withQuery } from "./http";
+import { allPages, CloudError, parseBody, withQuery } from "./http";
 
 const secretSchema = z.object({
   name: z.string().transform((path) => path.slice(path.lastIndexOf("/") + 1)),
@@ -23,13 +23,24 @@ export class SecretManager {
   }
 
   /** Google removes the secret by itself after `lifetimeSeconds`, should no teardown ever come. */
-  async put(secretId: string, value: string, labels: Record<string, string>, lifetimeSeconds: number): Promise<void> {
-    const secret = { replication: { automatic: {} }, labels, ttl: `${Math.ceil(lifetimeSeconds)}s` };
-    await this.credentials.send({
-      method: "POST",
-      url: withQuery(this.base, { secretId }),
-      json: secret,
-      accept: [409],
+  async put(
+    secretId: string,
+    value: string,
+    labels: Record<string, string>,
+    lifetimeSeconds: number,
+    region?: string,
+  ): Promise<void> {
+    const create = (replication: object): Promise<unknown> =>
+      this.credentials.send({
+        method: "POST",
+        url: withQuery(this.base, { secretId }),
+        json: { replication, labels, ttl: `${Math.ceil(lifetimeSeconds)}s` },
+        accept: [409],
+      });
+    await create({ automatic: {} }).catch((error: unknown) => {
+      // An organisation that confines its resources to some regions refuses a global secret.
+      if (!(region && error instanceof CloudError && error.status === 400)) throw error;
+      return create({ userManaged: { replicas: [{ location: region }] } });
     });
     const version = { payload: { data: Buffer.from(value).toString("base64") } };
     await this.credentials.send({ method: "POST", url: `${this.base}/${secretId}:addVersion`, json: version });

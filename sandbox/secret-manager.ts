@@ -8,7 +8,10 @@ import type { World } from "./world";
 
 const BASE = `/secretmanager/v1/projects/${PROJECT}/secrets`;
 const newSecret = z.object({
-  replication: z.object({}),
+  replication: z.union([
+    z.strictObject({ automatic: z.object({}) }),
+    z.strictObject({ userManaged: z.object({ replicas: z.array(z.object({ location: z.string() })).min(1) }) }),
+  ]),
   labels: labelsSchema.default({}),
   ttl: z
     .string()
@@ -20,6 +23,7 @@ const newVersion = z.object({
 });
 
 export class SecretManagerApi {
+  private readonly read = new Set<string>();
   private readonly routes = [
     route("GET", BASE, (call) => {
       const { items, nextPageToken } = paginate(call, [...this.secrets.keys()], 250);
@@ -27,28 +31,34 @@ export class SecretManagerApi {
     }),
     route("POST", BASE, async (call) => {
       const id = call.query.get("secretId") ?? "";
-      const { labels, ttl } = await readJson(call, newSecret);
+      const { labels, ttl, replication } = await readJson(call, newSecret);
       if (!/^[\w-]{1,255}$/.test(id)) throw invalid("The secret's id is not valid.");
       if (this.secrets.has(id)) throw new ApiError(409, "alreadyExists", `Secret [${id}] already exists.`);
       const expireTime = ttl && new Date(Date.now() + parseInt(ttl) * 1000).toISOString();
       this.secrets.set(id, { createTime: new Date().toISOString(), expireTime, labels, versions: [] });
-      this.world.record("secret", null, { name: id });
+      this.world.record("secret", null, { name: id, replication });
       return this.describe(id);
     }),
     route("POST", `${BASE}/([^/]+):addVersion`, async (call, id) => {
       const number = this.secret(id).versions.push((await readJson(call, newVersion)).payload.data);
       return { name: `projects/1/secrets/${id}/versions/${number}` };
     }),
-    route("GET", `${BASE}/:/versions/latest:access`, (call, id) => {
-      const name = `projects/${PROJECT_NUMBER}/secrets/${id}/versions/latest`;
-      demand(this.world, call, "secretmanager.versions.access", name);
+    route("GET", `${BASE}/:/versions/(latest|\\d+):access`, (call, id, version) => {
+      const folder = `projects/${PROJECT_NUMBER}/secrets/${id}/versions`;
+      demand(this.world, call, "secretmanager.versions.access", `${folder}/${version}`);
       const { versions } = this.secret(id);
-      if (versions.length === 0) throw new ApiError(404, "notFound", `Secret [${id}] has no versions.`);
-      return { name: `projects/1/secrets/${id}/versions/${versions.length}`, payload: { data: versions.at(-1) } };
+      const number = version === "latest" ? versions.length : Number(version);
+      // The alias is only eventually consistent. A guest's first read always shows that.
+      const lags = version === "latest" && call.vm && !this.read.has(id);
+      if (call.vm) this.read.add(id);
+      const data = versions[number - 1];
+      if (lags || data === undefined) throw new ApiError(404, "notFound", `Secret [${id}] has no version ${version}.`);
+      return { name: `${folder}/${number}`, payload: { data } };
     }),
     route("DELETE", `${BASE}/:`, (_, id) => {
       this.secret(id);
       this.secrets.delete(id);
+      this.read.delete(id);
       this.world.record("secret-delete", null, { name: id });
       return {};
     }),

@@ -26,10 +26,16 @@ def delete_self(project: str, deadline: Deadline) -> None:
 def running_operations(project: str, deadline: Deadline) -> set[str]:
     """The kinds of operation under way on this machine: the only way to tell a deletion from a stop."""
     try:
-        mine = quote(f"targetId = {metadata.read('instance/id', deadline)}")
+        mine = quote(f"targetId eq {metadata.read('instance/id', deadline)}")
         url = f"{_zone_url(project, deadline)}/operations?filter={mine}"
-        listing = request("GET", url, deadline, headers=metadata.IDENTITY.headers(deadline)).json()
-        return {operation["operationType"] for operation in listing.get("items", []) if operation["status"] != "DONE"}
+        kinds: set[str] = set()
+        cursor = ""
+        while True:
+            page = request("GET", url + cursor, deadline, headers=metadata.IDENTITY.headers(deadline)).json()
+            kinds.update(each["operationType"] for each in page.get("items", []) if each["status"] != "DONE")
+            if not page.get("nextPageToken"):
+                return kinds
+            cursor = f"&pageToken={quote(page['nextPageToken'], safe='')}"
     except (NetError, OutOfTime) as error:
         say(f"could not learn why this machine is shutting down: {error}")
         return set()

@@ -7,7 +7,7 @@ from pathlib import Path
 from . import masking
 from .config import CACHE_DIR, INPUTS_DIR, MACHINE_ROOT, SECRETS_URL, Config
 from .metadata import IDENTITY
-from .net import request, retry
+from .net import Response, request, retry
 from .timing import Deadline
 
 HOME = Path(os.environ.get("LANES_GUEST_HOME") or "/root")
@@ -19,9 +19,17 @@ IMAGE_PATHS = ("/opt/conda/bin", "/usr/local/cuda/bin")
 def read_secrets(config: Config, deadline: Deadline) -> dict[str, str]:
     """Reads each secret with the VM's own identity, and masks it from then on."""
 
+    def fetch(secret_id: str, version: str, accept: tuple[int, ...] = ()) -> Response:
+        url = f"{SECRETS_URL}/projects/{config.project}/secrets/{secret_id}/versions/{version}:access"
+        return retry(
+            lambda: request("GET", url, deadline, headers=IDENTITY.headers(deadline), accept=accept), deadline, tries=6
+        )
+
     def access(secret_id: str) -> str:
-        url = f"{SECRETS_URL}/projects/{config.project}/secrets/{secret_id}/versions/latest:access"
-        response = retry(lambda: request("GET", url, deadline, headers=IDENTITY.headers(deadline)), deadline, tries=6)
+        response = fetch(secret_id, "latest", accept=(404,))
+        # The alias can lag behind a new secret by minutes. A version's number cannot.
+        if response.status == 404:
+            response = fetch(secret_id, "1")
         value = base64.b64decode(response.json()["payload"]["data"]).decode()
         masking.hide(value)
         return value
