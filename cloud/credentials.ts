@@ -1,4 +1,6 @@
-import type { GoogleAuth } from "google-auth-library";
+import { existsSync, readFileSync } from "node:fs";
+import { homedir } from "node:os";
+import type { GoogleAuth, GoogleAuthOptions } from "google-auth-library";
 import { z } from "zod";
 import { endpointsFrom, type Environment } from "./endpoints";
 import { CloudError, parseBody, send, type HttpRequest, type HttpResponse } from "./http";
@@ -6,8 +8,23 @@ import { CloudError, parseBody, send, type HttpRequest, type HttpResponse } from
 const tokenInfo = z.object({ email: z.string().optional(), sub: z.string().optional(), azp: z.string().optional() });
 const SCOPES = ["https://www.googleapis.com/auth/cloud-platform", "https://www.googleapis.com/auth/userinfo.email"];
 const LOGIN_LIMIT_MS = 30_000;
+const KEY_VARIABLES = ["GOOGLE_CREDENTIALS", "GOOGLE_CLOUD_KEYFILE_JSON", "GCLOUD_KEYFILE_JSON"];
 
-/** The identity that Google's provider also uses: a token in the environment, else Application Default Credentials. */
+/** Each variable holds a key's JSON, or its path. No error may quote the value. */
+function keyFrom(env: Environment): GoogleAuthOptions {
+  const name = KEY_VARIABLES.find((each) => env[each]);
+  if (!name) return {};
+  const given = String(env[name]);
+  const path = given.replace(/^~(?=\/)/, homedir());
+  const text = existsSync(path) ? readFileSync(path, "utf8") : given;
+  try {
+    return { credentials: z.looseObject({ type: z.string() }).parse(JSON.parse(text)) };
+  } catch {
+    throw new Error(`${name} is neither a key in JSON nor the path of one`);
+  }
+}
+
+/** The identity that Google's provider also uses: a token or key in the environment, else Application Default Credentials. */
 export class Credentials {
   private auth?: Promise<GoogleAuth>;
 
@@ -15,7 +32,9 @@ export class Credentials {
 
   private async token(): Promise<string> {
     if (this.env.GOOGLE_OAUTH_ACCESS_TOKEN) return this.env.GOOGLE_OAUTH_ACCESS_TOKEN;
-    this.auth ??= import("google-auth-library").then(({ GoogleAuth }) => new GoogleAuth({ scopes: SCOPES }));
+    this.auth ??= import("google-auth-library").then(
+      ({ GoogleAuth }) => new GoogleAuth({ ...keyFrom(this.env), scopes: SCOPES }),
+    );
     let timer: NodeJS.Timeout | undefined;
     const expiry = new Promise<never>((_, reject) => {
       timer = setTimeout(() => reject(new Error("Google did not answer in time")), LOGIN_LIMIT_MS);
@@ -43,7 +62,13 @@ export class Credentials {
 
   /** Who the caller is: an email address where the token has one, else Google's id for the account. */
   async principal(): Promise<string> {
-    const response = await this.send({ method: "POST", url: endpointsFrom(this.env).tokenInfo, body: "" });
+    const url = endpointsFrom(this.env).tokenInfo;
+    const headers = { "content-type": "application/x-www-form-urlencoded" };
+    const response = await this.send({ method: "POST", url, headers, body: "", accept: [400] });
+    if (response.status === 400) {
+      const causes = "It has expired, or is of a federated identity, which has to impersonate a service account";
+      throw new CloudError(`Google will not say whose token this is. ${causes}`, 400);
+    }
     const info = parseBody(response.body, tokenInfo, "Google's description of the token");
     const principal = info.email ?? info.sub ?? info.azp;
     if (!principal) throw new CloudError("Google did not say whose credentials these are");

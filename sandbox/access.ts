@@ -1,5 +1,5 @@
 // IAM: policies, and what they let a VM's service account do. People may do everything.
-import { randomBytes } from "node:crypto";
+import { createHash, randomBytes } from "node:crypto";
 import { z } from "zod";
 import { PROJECT } from "./address";
 import { ApiError, forbidden, invalid, type Call } from "./http";
@@ -56,6 +56,18 @@ const permissionsOf = ({ state }: World, role: string): string[] | undefined =>
 
 export const policyOf = ({ state }: World, resource: string): Policy =>
   state.policies.get(resource) ?? { version: 1, etag: "ACAB", bindings: [] };
+
+/** To a reader that asks for less than version 3, a binding with a condition shows as another role without one. */
+export function policyAsOf(version: number, policy: Policy): Policy {
+  if (version >= 3) return policy;
+  const bindings = policy.bindings.map(({ role, members, condition }) => ({
+    role: condition
+      ? `${role}_withcond_${createHash("sha1").update(condition.expression).digest("hex").slice(0, 20)}`
+      : role,
+    members,
+  }));
+  return { ...policy, version: 1, bindings };
+}
 
 export function setPolicy(world: World, resource: string, given: z.infer<typeof policySchema>): Policy {
   if (given.etag && given.etag !== policyOf(world, resource).etag)

@@ -1,5 +1,13 @@
 import { z } from "zod";
-import { heldPermissions, permissionsRequest, policyOf, policySchema, PROJECT_RESOURCE, setPolicy } from "./access";
+import {
+  heldPermissions,
+  permissionsRequest,
+  policyAsOf,
+  policyOf,
+  policySchema,
+  PROJECT_RESOURCE,
+  setPolicy,
+} from "./access";
 import { PROJECT, PROJECT_NUMBER } from "./address";
 import { newId } from "./compute/links";
 import { ApiError, dispatch, invalid, notFound, readJson, route, type Call, type Route } from "./http";
@@ -16,6 +24,7 @@ const newAccount = z.object({
   accountId: z.string().regex(/^[a-z][-a-z0-9]{4,28}[a-z0-9]$/),
   serviceAccount: z.object({ displayName: z.string().optional(), ...described }).default({}),
 });
+const policyRequest = z.object({ options: z.object({ requestedPolicyVersion: z.number().default(1) }).prefault({}) });
 const newRole = z.object({
   roleId: z.string().regex(/^[\w.]{3,64}$/),
   role: z.object({
@@ -48,7 +57,10 @@ export class ProjectApi {
     const base = `/cloudresourcemanager/v1/${PROJECT_RESOURCE}`;
     return [
       route("GET", base, () => ({ projectId: PROJECT, projectNumber: PROJECT_NUMBER, lifecycleState: "ACTIVE" })),
-      route("POST", `${base}:getIamPolicy`, () => policyOf(this.world, PROJECT_RESOURCE)),
+      route("POST", `${base}:getIamPolicy`, async (call) => {
+        const { options } = await readJson(call, policyRequest);
+        return policyAsOf(options.requestedPolicyVersion, policyOf(this.world, PROJECT_RESOURCE));
+      }),
       route("POST", `${base}:setIamPolicy`, async (call) =>
         setPolicy(this.world, PROJECT_RESOURCE, (await readJson(call, z.object({ policy: policySchema }))).policy),
       ),
@@ -92,8 +104,12 @@ export class ProjectApi {
         const account = { ...serviceAccount, name, email, projectId: PROJECT, uniqueId: newId() };
         return this.add("account", this.world.state.accounts, email, account);
       }),
-      route("GET", `${accounts}/:`, (_, email) => this.account(email)),
-      route("POST", `${accounts}/([^/]+):testIamPermissions`, (call, email) => this.account(email) && this.test(call)),
+      route("GET", `${accounts}/:`, (call, email) => this.account(call, email)),
+      route(
+        "POST",
+        `${accounts}/([^/]+):testIamPermissions`,
+        (call, email) => this.account(call, email) && this.test(call),
+      ),
       route("POST", `${base}/roles`, async (call) => {
         const { roleId, role } = await readJson(call, newRole);
         const name = `${PROJECT_RESOURCE}/roles/${roleId}`;
@@ -114,8 +130,10 @@ export class ProjectApi {
     return resource;
   }
 
-  private account(email: string): AccountResource {
+  private account({ path }: Call, email: string): AccountResource {
     const account = email === DEFAULT_ACCOUNT ? { email } : this.world.state.accounts.get(email);
+    if (!account && path.includes("/projects/-/"))
+      throw new ApiError(403, "forbidden", "Permission is denied on the service account, or it does not exist.");
     if (!account) throw new ApiError(404, "notFound", "Unknown service account");
     return account;
   }

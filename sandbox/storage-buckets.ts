@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { bucketResource, heldPermissions, policyOf, policySchema, setPolicy } from "./access";
+import { bucketResource, heldPermissions, policyAsOf, policyOf, policySchema, setPolicy } from "./access";
 import { BUCKET, PROJECT, PROJECT_NUMBER } from "./address";
 import { labelsSchema } from "./compute/rules";
 import { ApiError, forbidden, invalid, readJson, route, type Handler, type Route } from "./http";
@@ -7,7 +7,7 @@ import type { BucketResource } from "./state";
 import type { World } from "./world";
 
 const newBucket = z.looseObject({
-  name: z.string().regex(/^(?!goog)[a-z0-9][-a-z0-9_.]{1,61}[a-z0-9]$/),
+  name: z.string().regex(/^(?!goog|.*google)[a-z0-9][-a-z0-9_.]{1,61}[a-z0-9]$/),
   location: z.string().toUpperCase().default("US"),
   labels: labelsSchema.optional(),
 });
@@ -51,7 +51,9 @@ export function bucketRoutes(world: World): Route[] {
       const isForeign = world.faults.take("foreign-bucket", { bucket: name });
       return { ...bucketNamed(world, name), ...(isForeign ? { projectNumber: "2" } : {}) };
     }),
-    forPeople("GET", "/:/iam", (_, name) => policyOf(world, bucketResource(name))),
+    forPeople("GET", "/:/iam", (call, name) =>
+      policyAsOf(Number(call.query.get("optionsRequestedPolicyVersion")), policyOf(world, bucketResource(name))),
+    ),
     forPeople("PUT", "/:/iam", async (call, name) =>
       setPolicy(world, bucketResource(name), await readJson(call, policySchema)),
     ),

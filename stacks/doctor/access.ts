@@ -9,10 +9,13 @@ import { combine, fail, ok, orUnknown, unknown, warn, type Finding } from "./che
 
 /** Predefined roles that let their holder change objects. */
 const WRITES_OBJECTS =
-  /^roles\/(owner|editor|storage\.(admin|object(Admin|User|Creator)|legacy(BucketOwner|BucketWriter|ObjectOwner)))$/;
+  /^roles\/(owner|editor|storage\.(admin|folderAdmin|object(Admin|User|Creator)|legacy(BucketOwner|BucketWriter|ObjectOwner)))$/;
 
+/** A token without the email scope has only a number, which names no member. */
 export const memberOf = (principal: string): string =>
-  `${principal.endsWith(".gserviceaccount.com") ? "serviceAccount" : "user"}:${principal}`;
+  principal.includes("@")
+    ? `${principal.endsWith(".gserviceaccount.com") ? "serviceAccount" : "user"}:${principal}`
+    : "MEMBER";
 
 export const lacking = (wanted: string[], held: string[]): string =>
   wanted.filter((each) => !held.includes(each)).join(", ");

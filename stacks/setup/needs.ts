@@ -18,7 +18,7 @@ export const PROJECT_PERMISSIONS = {
     ...each("compute.snapshots", "create get list delete setLabels useReadOnly"),
     ...each("compute.zoneOperations", "get list"),
     "compute.globalOperations.get",
-    "compute.zones.get",
+    ...each("compute.zones", "get list"),
   ],
   "roles/secretmanager.admin": [...each("secretmanager.secrets", "create delete list"), "secretmanager.versions.add"],
 };

@@ -1,6 +1,7 @@
 // Compares the project with what Lanes needs. The plan holds only what is missing.
 import { isDeepStrictEqual } from "node:util";
 import { z } from "zod";
+import { CloudError } from "../../cloud/http";
 import { LaneError } from "../../lanes/errors";
 import type { Session } from "../session";
 import { projectOf } from "./lookups";
@@ -31,20 +32,37 @@ export interface Survey {
   disabled: string[];
 }
 
+/** For a lookup where Google answers 403 to two causes that it will not tell apart. */
+const explainRefusal =
+  (reason: string, advice: string) =>
+  (error: unknown): never => {
+    if (!(error instanceof CloudError && error.status === 403)) throw error;
+    throw new LaneError(reason, `${advice} (${error.message})`);
+  };
+
+const flagFor = (holds: string): string => (holds === "records" ? "--bucket" : "--state-backend");
+
 async function missingBuckets(session: Session, { projectNumber, disabled }: Survey): Promise<Plan["buckets"]> {
   const { project, bucket } = session.site;
   const state = stateBucketOf(session.options.stateBackend);
   const wanted: Plan["buckets"] = [{ name: bucket, holds: "records" }];
   if (state) wanted.push({ name: state, holds: "state" });
   if (disabled.includes("storage.googleapis.com")) return wanted;
-  const found = await Promise.all(wanted.map(({ name }) => projectOf(session).findBucket(name)));
+  const found = await Promise.all(
+    wanted.map(({ name, holds }) => {
+      const advice = `The bucket ${name} is someone else's, or you lack storage.buckets.get on it. Name another with ${flagFor(holds)}.`;
+      return projectOf(session).findBucket(name).catch(explainRefusal("bucket_taken", advice));
+    }),
+  );
   const usual = defaultNames(project);
   for (const [index, { name, holds }] of wanted.entries()) {
     // Bucket names are global, and anyone can guess ours. Whoever holds the state runs commands on its users' machines.
     const isGuessable = [usual.bucket, stateBucketOf(usual.stateBackend)].includes(name);
     if (isGuessable && (found[index]?.projectNumber ?? projectNumber) !== projectNumber) {
-      const flag = holds === "records" ? "--bucket" : "--state-backend";
-      throw new LaneError("bucket_taken", `The bucket ${name} belongs to another project. Name another with ${flag}.`);
+      throw new LaneError(
+        "bucket_taken",
+        `The bucket ${name} belongs to another project. Name another with ${flagFor(holds)}.`,
+      );
     }
   }
   return wanted.filter((_, index) => !found[index]);
@@ -53,7 +71,9 @@ async function missingBuckets(session: Session, { projectNumber, disabled }: Sur
 async function lacksAccount(session: Session, { serviceAccount: email, disabled }: Survey): Promise<boolean> {
   const isOwn = email.endsWith(`@${accountDomain(session.site.project)}`);
   if (disabled.includes("iam.googleapis.com")) return isOwn;
-  const found = await projectOf(session).findAccount(email, isOwn);
+  const lookup = projectOf(session).findAccount(email, isOwn);
+  const advice = `There is no service account ${email}, or you lack iam.serviceAccounts.get on it.`;
+  const found = await (isOwn ? lookup : lookup.catch(explainRefusal("service_account_unusable", advice)));
   if (found?.disabled) {
     const note = `The service account ${email} is disabled. Run \`gcloud iam service-accounts enable ${email}\`.`;
     throw new LaneError("service_account_unusable", note);
