@@ -86,7 +86,9 @@ async function refusal(request: HttpRequest, response: http.IncomingMessage): Pr
 
 function isTransient(error: CloudError): boolean {
   if (error.status === undefined || TRANSIENT_STATUSES.has(error.status)) return true;
-  return error.status === 403 && /rate limit exceeded/i.test(error.message);
+  return (
+    error.status === 403 && /rate limit exceeded|quota exceeded for quota metric .* per minute/i.test(error.message)
+  );
 }
 
 /** Sends a request, with a few retries, and hands the response to `consume`, which may therefore run again. */

@@ -1,5 +1,6 @@
 import { createReadStream, statSync } from "node:fs";
 import type { Readable } from "node:stream";
+import pLimit from "p-limit";
 import { z } from "zod";
 import type { Credentials } from "./credentials";
 import { allPages, CloudError, exchange, parseBody, withQuery, type HttpRequest } from "./http";
@@ -12,6 +13,8 @@ const listPage = z.object({
   items: z.array(objectSchema).default([]),
   prefixes: z.array(z.string()).default([]),
 });
+
+const PARALLEL_LOOKUPS = 32;
 
 /** As a precondition: the object must not exist yet. */
 export const NO_GENERATION = "0";
@@ -88,6 +91,14 @@ export class Bucket {
   /** In name order, from `startOffset` on. */
   async list(prefix: string, startOffset?: string): Promise<StoredObject[]> {
     return (await this.pages({ prefix, startOffset })).flatMap((page) => page.items);
+  }
+
+  /** In a bucket with a customer-managed key a listing has no checksums, so each object is then asked for its own. */
+  async listWithChecksums(prefix: string): Promise<StoredObject[]> {
+    const inTurn = pLimit(PARALLEL_LOOKUPS);
+    const whole = async (object: StoredObject): Promise<StoredObject> =>
+      object.md5Hash ? object : ((await inTurn(() => this.stat(object.name))) ?? object);
+    return Promise.all((await this.list(prefix)).map(whole));
   }
 
   async listFolders(prefix: string): Promise<string[]> {

@@ -3,7 +3,7 @@ import { z } from "zod";
 import { NO_GENERATION } from "../cloud/storage";
 import { infraError, LaneError } from "./errors";
 import { snapshotDisk } from "./kept-disk";
-import { attemptLabels, secretId, stackName, type LaneId } from "./names";
+import { attemptLabels, regionOf, secretId, stackName, type LaneId } from "./names";
 import { observeLane } from "./observe";
 import {
   epochSeconds,
@@ -47,7 +47,13 @@ export async function storeSecrets(context: Context, lane: LaneId, spec: Spec): 
   const values = Object.entries(readSecrets(Object.keys(secrets), context));
   await Promise.all(
     values.map(([name, value]) =>
-      context.cloud.secrets.put(secretId(attemptId, name), value, attemptLabels(lane, attemptId), lifetime),
+      context.cloud.secrets.put(
+        secretId(attemptId, name),
+        value,
+        attemptLabels(lane, attemptId),
+        lifetime,
+        regionOf(spec.zone),
+      ),
     ),
   );
 }

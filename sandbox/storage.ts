@@ -119,9 +119,10 @@ export class StorageApi {
     const folderOf = (name: string): string =>
       delimiter ? name.slice(0, name.indexOf(delimiter, prefix.length) + 1) : "";
     const page = paginate(call, [...new Set(names.map((name) => folderOf(name) || name))].sort(), 1000);
+    const withheld = this.world.faults.take("customer-key") && { md5Hash: undefined };
     const items = page.items
       .filter((name) => !folderOf(name))
-      .map((name) => describe(bucket, name, this.entry(call, "list", bucket, name)));
+      .map((name) => ({ ...describe(bucket, name, this.entry(call, "list", bucket, name)), ...withheld }));
     const prefixes = page.items.filter(folderOf);
     return {
       ...page,

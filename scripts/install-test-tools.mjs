@@ -6,7 +6,18 @@ import which from "which";
 import { cacheFolder } from "../dist/lanes/surroundings.js";
 import { findToolchain } from "../dist/stacks/toolchain.js";
 
-await findToolchain({ env: process.env, say: console.error, adapters: resolve("dist/sandbox/adapters") });
+const toolchain = await findToolchain({
+  env: process.env,
+  say: console.error,
+  adapters: resolve("dist/sandbox/adapters"),
+});
+if (process.env.LANES_TEST_TOOLCHAIN === "path" && toolchain.kind !== "path")
+  throw new Error("PATH has no official Pulumi: a `pulumi` with `pulumi-language-nodejs` beside it.");
+console.error(
+  `The tests use Pulumi ${execFileSync(toolchain.pulumi, ["version"], { env: { PULUMI_SKIP_UPDATE_CHECK: "true" } })
+    .toString()
+    .trim()}, at ${toolchain.pulumi}.`,
+);
 
 const prefix = join(cacheFolder(process.env), "gcloud");
 if (!which.sync("gcloud", { nothrow: true }) && !existsSync(join(prefix, "bin/gcloud"))) {

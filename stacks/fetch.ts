@@ -70,7 +70,7 @@ class Fetch {
     const [manifest, checkpoint, objects] = await Promise.all([
       bucket.readJson(`${record}manifest.json`, manifestSchema),
       bucket.readJson(`${record}checkpoint.json`, checkpointSchema),
-      bucket.list(record),
+      bucket.listWithChecksums(record),
     ]);
     const snapshot = (checkpoint?.files ?? []).map((file) => ({
       ...file,

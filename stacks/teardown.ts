@@ -128,7 +128,7 @@ async function verify({ cloud, options }: Session, seen: Observation): Promise<v
   const record = recordPath(lane, attemptId);
   const { files = [] } = (await cloud.bucket.readJson(`${record}manifest.json`, manifestSchema)) ?? {};
   const listings = await Promise.all(
-    [...new Set(files.map((file) => file.record ?? record))].map((each) => cloud.bucket.list(each)),
+    [...new Set(files.map((file) => file.record ?? record))].map((each) => cloud.bucket.listWithChecksums(each)),
   );
   const checksums = new Map(listings.flat().map(({ name, md5Hash }) => [name, md5Hash]));
   const damaged = files.find((file) => checksums.get((file.record ?? record) + file.object) !== file.objectMd5);

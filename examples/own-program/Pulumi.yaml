@@ -1,0 +1,3 @@
+name: own-program
+description: A lane as one resource of a Pulumi program of your own
+runtime: nodejs

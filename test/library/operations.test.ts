@@ -1,0 +1,92 @@
+import { readdirSync, readFileSync } from "node:fs";
+import { join } from "node:path";
+import { expect } from "chai";
+import { LaneError, Lanes } from "../../dist/library/operations";
+import { infoOf, OPTION_KEYS } from "../../lanes/options";
+import { bootGuest } from "../support/guest";
+import { ROOT, sentinel } from "../support/rig";
+import { scenario } from "../support/scenario";
+
+const lanesOn = (rig, more = {}) =>
+  new Lanes({ env: rig.env, folder: rig.cwd, onWarning: (message) => rig.warnings.push(message), ...more });
+const failureOf = (call) =>
+  call.then(
+    (result) => expect.fail(`It resolved to ${JSON.stringify(result)}`),
+    (error) => error,
+  );
+
+describe("the library's operations", () => {
+  scenario(
+    "take a lane from launch to park, with the CLI's deadline, and leave no files (rows 68, 85)",
+    async (rig) => {
+      rig.write("lanes.yaml", "intent: cpu-small\nenv: { A: file, B: file, C: file }\n");
+      rig.write(
+        "code/run.sh",
+        `echo "$A $B $C" | tee out.txt; ${sentinel("gate", { gate: "review", blocks_pipeline: true })}`,
+      );
+      await rig.fault("customer-key");
+      const lanes = lanesOn(rig, { settings: { env: { B: "standing", C: "standing" } } });
+      const lane = { issue: 7, suffix: "lib" };
+      const launched = await lanes.launch({ ...lane, workdir: "code", workloadCmd: "bash run.sh", env: { C: "call" } });
+      expect(launched).to.include({ ok: true, workload_dispatched: true, instance_name: "eps-issue-7-lib" });
+      expect(rig.events("insert")[0].body.scheduling.maxRunDuration).to.deep.equal({ seconds: "604800" });
+      expect(readdirSync(join(rig.home, "workspaces"))).to.be.empty;
+
+      expect(await lanes.wait(lane)).to.include({ status: "gate", gate: "review", attempt_id: launched.attempt_id });
+      const chunks = [];
+      await lanes.logs(lane, (bytes) => chunks.push(bytes));
+      expect(Buffer.concat(chunks).toString()).to.equal("file standing call\n");
+      expect(await lanes.fetch({ ...lane, to: "results" })).to.include({ complete: true });
+      expect(readFileSync(join(rig.cwd, "results/outputs/out.txt"), "utf8")).to.equal("file standing call\n");
+      expect((await lanes.list()).lanes)
+        .to.have.lengthOf(1)
+        .and.nested.include({ "[0].status": "gate" });
+      expect(await lanes.rescue(lane)).to.include({ rescued: false });
+      // Unlike park, this checks every object's checksum, which a listing lacks under a customer's key.
+      expect(await lanes.finalize(lane)).to.include({ status: "gate", stack_removed: true });
+      expect((await lanes.park(lane)).sentinels).to.have.lengthOf(1);
+      expect((await lanes.list()).lanes).to.be.empty;
+      expect((await lanes.list({ all: true })).lanes[0]).to.include({ status: "gate", torn_down: true });
+      expect(await lanes.audit()).to.deep.include({ billing: 0, records: [] });
+      expect((await lanes.cost({ issue: 7 })).issues[0].lanes[0].attempts).to.have.lengthOf(1);
+    },
+  );
+
+  scenario("reject bad input with a LaneError, and stop waiting on a signal without ending the VM", async (rig) => {
+    const interrupt = new AbortController();
+    const lanes = lanesOn(rig, { signal: interrupt.signal });
+    const good = { issue: 8, intent: "cpu-small", workloadCmd: "true" };
+    const plan = rig.write("plan.yaml", "issue: 9\nlanes: { a: { intent: cpu-small, workloadCmd: 'true' } }");
+    for (const [call, reason, text] of [
+      [() => lanes.launch({ ...good, issue: 0 }), "invalid_issue", "positive"],
+      [() => lanes.launch({ ...good, suffix: "No" }), "invalid_lane_suffix", "lower-case"],
+      [() => lanes.launch({ ...good, maxRunDuration: 3600 }), "invalid_settings", "The argument maxRunDuration"],
+      [() => lanes.launch({ ...good, workload_cmd: "x" }), "invalid_settings", "Write workloadCmd"],
+      [() => lanes.launchAndWait({ ...good, timeout: "soon" }), "invalid_settings", "The argument timeout"],
+      [() => lanes.poll({ issue: 8, attempt: "../x" }), "unknown_attempt", "not an attempt"],
+      [() => lanes.cancel({ issue: 8 }), "missing_handle_sidecar", "no lane issue-8"],
+      [() => lanes.decideGate(plan, { decision: "approve" }), "usage", "approved or rejected"],
+    ]) {
+      const error = await failureOf(call());
+      expect(error).to.be.instanceOf(LaneError).and.include({ reason });
+      expect(error.message).to.include(text);
+    }
+    expect((await lanes.dryRun(good)).ladder).to.not.be.empty;
+    expect(await lanes.planStatus("plan.yaml")).to.nested.include({ "lanes[0].state": "ready" });
+    expect(await lanes.cancelPlan("plan.yaml")).to.include({ status: "cancelled" });
+    expect(await lanes.runPlan("plan.yaml")).to.include({ status: "cancelled" });
+    expect(rig.events("insert")).to.be.empty;
+
+    await bootGuest(rig, "echo began; sleep 600");
+    expect(await lanes.wait({ issue: 7, timeout: "1s" })).to.include({ timed_out: true, final: false });
+    const waiting = failureOf(lanes.wait({ issue: 7 }));
+    const following = failureOf(lanes.logs({ issue: 7, follow: true }, () => interrupt.abort()));
+    for (const error of await Promise.all([waiting, following])) expect(error.name).to.equal("AbortError");
+    expect(await rig.poll()).to.include({ status: "running", instance_status: "RUNNING" });
+  });
+
+  it("types every duration as text", () => {
+    const declared = /type DurationKey =([^;]*);/.exec(readFileSync(join(ROOT, "library/inputs.ts"), "utf8"))[1];
+    expect(declared.match(/\w+/g)).to.have.members(OPTION_KEYS.filter((key) => infoOf(key).placeholder === "duration"));
+  });
+});
