@@ -32,9 +32,9 @@ export class LaneResource extends pulumi.ComponentResource {
 
   constructor(name: string, plan: pulumi.Input<LanePlan>, opts?: pulumi.ComponentResourceOptions) {
     super("lanes:index:Lane", name, {}, opts);
+    const origin = pulumi.output<unknown>(plan);
     // The URN resolves after `dependsOn`, and a lookup before then could find no bucket.
-    const origin = pulumi.all([plan, this.urn]);
-    const declared = origin.apply(async ([known]) => {
+    const declared = pulumi.all([origin, this.urn]).apply(async ([known]) => {
       try {
         // In a function, because Pulumi would wait for every output within an object, and so for the VM.
         const outputs = await new Declaration(name, this, known as LanePlan, origin).declare();

@@ -67,10 +67,15 @@ export function parse<T>(schema: z.ZodType<T>, value: unknown): T {
   return parsed.data;
 }
 
+/** Google reads a null field as an absent one, and its provider sends several. */
+function withoutNulls(this: unknown, _: string, value: unknown): unknown {
+  return value === null && !Array.isArray(this) ? undefined : value;
+}
+
 export async function readJson<T>(call: Call, schema: z.ZodType<T>): Promise<T> {
   const text = (await readBody(call)).toString();
   try {
-    return parse(schema, JSON.parse(text || "{}"));
+    return parse(schema, JSON.parse(text || "{}", withoutNulls));
   } catch (error) {
     throw error instanceof SyntaxError ? new ApiError(400, "parseError", error.message) : error;
   }

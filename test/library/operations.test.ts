@@ -38,9 +38,7 @@ describe("the library's operations", () => {
       expect(Buffer.concat(chunks).toString()).to.equal("file standing call\n");
       expect(await lanes.fetch({ ...lane, to: "results" })).to.include({ complete: true });
       expect(readFileSync(join(rig.cwd, "results/outputs/out.txt"), "utf8")).to.equal("file standing call\n");
-      expect((await lanes.list()).lanes)
-        .to.have.lengthOf(1)
-        .and.nested.include({ "[0].status": "gate" });
+      expect((await lanes.list()).lanes.map(({ status }) => status)).to.deep.equal(["gate"]);
       expect(await lanes.rescue(lane)).to.include({ rescued: false });
       // Unlike park, this checks every object's checksum, which a listing lacks under a customer's key.
       expect(await lanes.finalize(lane)).to.include({ status: "gate", stack_removed: true });
