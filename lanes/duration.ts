@@ -4,7 +4,7 @@ const UNITS: [RegExp, number][] = [
   [/^(m|mins?|minutes?)$/, 60],
   [/^(s|secs?|seconds?)$/, 1],
 ];
-const PART = /(\d+(?:\.\d+)?) *([a-z]+) */gy;
+const PART = /(\d+(?:\.\d+)?|^\.\d+)\s*([a-z]+)\s*/gy;
 
 /** Seconds, from such text as `30h`, `1d12h`, `90 min` or `1.5h`. Nothing when a unit is missing or unknown. */
 export function parseDuration(text: string): number | undefined {

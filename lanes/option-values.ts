@@ -14,6 +14,8 @@ function jsonIfAny(value: unknown): unknown {
 
 /** `pulumi config set --path` turns text that looks like a number or a boolean into one. */
 const scalar = (value: unknown): unknown => (["number", "boolean"].includes(typeof value) ? String(value) : value);
+/** Empty for a list or a mapping, which String() would have to walk. */
+export const textOf = (value: unknown): string => (typeof scalar(value) === "string" ? String(value) : "");
 const trimmed = (value: unknown): unknown => (typeof value === "string" ? value.trim() : scalar(value));
 
 export const text = z.preprocess(
@@ -23,10 +25,17 @@ export const text = z.preprocess(
 export const filled = text.refine((value) => value.trim() !== "", "must not be empty");
 export const matching = (pattern: RegExp, rule: string): z.ZodType<string> =>
   z.preprocess(trimmed, z.string("must be text").regex(pattern, `must be ${rule}`));
+/** For names that Google spells in lower case only. */
+export const anyCase = (name: z.ZodType<string>): z.ZodType<string> =>
+  z.preprocess((given) => (typeof given === "string" ? given.toLowerCase() : given), name);
 export const yesOrNo = z.preprocess(trimmed, z.stringbool("must be true or false"));
 
 export const choice = <const T extends string>(values: readonly [T, ...T[]]): z.ZodType<T> => {
-  const fold = (value: unknown): string => String(value).trim().toLowerCase().replace(/-/g, "_");
+  const fold = (value: unknown): string =>
+    textOf(Array.isArray(value) && value.length === 1 ? value[0] : value)
+      .trim()
+      .toLowerCase()
+      .replace(/[- ]/g, "_");
   return z.preprocess(
     (value) => values.find((each) => fold(each) === fold(value)),
     z.enum(values, `must be one of ${values.join(", ")}`),
@@ -55,7 +64,8 @@ export const list = <T>(item: z.ZodType<T>): z.ZodType<T[]> =>
 /** A list of names, which may also be joined by commas. */
 export const names = (item: z.ZodType<string>): z.ZodType<string[]> =>
   z.preprocess(
-    (value) => [jsonIfAny(value)].flat().flatMap((each) => (typeof each === "string" ? each.split(",") : each)),
+    (value) =>
+      [jsonIfAny(value)].flat().flatMap((each) => (typeof each === "string" ? each.split(",").map(trimmed) : each)),
     z.array(item),
   );
 
@@ -65,7 +75,7 @@ export const mapOf = <T>(key: RegExp, keyRule: string, item: z.ZodType<T>): z.Zo
       (value, context) => {
         const given = jsonIfAny(value);
         if (typeof given !== "string" && !Array.isArray(given)) return given;
-        const pairs = [given].flat().map((pair) => /^([^=]*)=(.*)$/s.exec(String(pair))?.slice(1));
+        const pairs = [given].flat().map((pair) => /^([^=]*)=(.*)$/s.exec(textOf(pair))?.slice(1));
         if (pairs.includes(undefined)) context.addIssue("must have the form KEY=VALUE");
         return Object.fromEntries(pairs.filter((pair) => pair !== undefined)) as unknown;
       },

@@ -33,15 +33,15 @@ export const VARIABLE = /^(?!__proto__$)[A-Za-z_][A-Za-z0-9_]{0,127}$/;
 export const VARIABLE_RULE = "letters, digits and underscores, not starting with a digit";
 const name = value.matching(NAME, NAME_RULE);
 const variables = value.mapOf(VARIABLE, VARIABLE_RULE, value.text);
-const zones = value.names(value.matching(/^[a-z]+-[a-z]+\d+-[a-z]$/, "a zone, such as us-central1-a"));
+const zones = value.names(value.anyCase(value.matching(/^[a-z]+-[a-z]+\d+-[a-z]$/, "a zone, such as us-central1-a")));
 const resourcePath = value.matching(/^[\w./:@-]+$/, "a name or a resource path");
 const off = (): z.ZodDefault<typeof value.yesOrNo> => value.yesOrNo.default(false);
 
 const customIntent = z.strictObject({
-  machineType: name,
+  machineType: value.anyCase(name),
   gpus: value.count.optional(),
   /** For machines that take their GPUs as an attachment, such as `nvidia-tesla-t4` on n1. */
-  accelerator: name.optional(),
+  accelerator: value.anyCase(name).optional(),
   ramGb: value.amount.optional(),
   gpuMemGb: value.amount.optional(),
   hourlyUsd: value.amount.optional(),
@@ -123,7 +123,11 @@ export const optionsSchema = z.strictObject({
     repeatable,
   ),
   resumeFrom: option(
-    value.matching(/^(att-[a-z0-9-]+|last(:(att-[a-z0-9-]+,?)*)?)$/, "an attempt's id, or last").optional(),
+    value
+      .anyCase(
+        value.matching(/^(att-[a-z0-9-]+|last(:(att-[a-z0-9-]+(,att-[a-z0-9-]+)*,?)?)?)$/, "an attempt's id, or last"),
+      )
+      .optional(),
     "first restore that attempt's outputs; `last` is the newest that saved any",
     "attempt|last",
     once,
@@ -181,7 +185,9 @@ export const optionsSchema = z.strictObject({
     "duration",
   ),
   idleGpuLimit: option(
-    z.preprocess((given) => (/^\s*(0|off|none)\s*$/i.test(String(given)) ? "0s" : given), value.duration(0)).optional(),
+    z
+      .preprocess((given) => (/^\s*(0|off|none)\s*$/i.test(value.textOf(given)) ? "0s" : given), value.duration(0))
+      .optional(),
     "end the lane when its GPUs sit unused this long, or `off` (default: 2h, once they have been used and the log is idle too)",
     "duration",
   ),
@@ -189,10 +195,10 @@ export const optionsSchema = z.strictObject({
 
   gpus: option(value.count.optional(), "the number of GPUs", "count"),
   widthRequired: option(off(), "never fall back to fewer GPUs"),
-  machineType: option(name.optional(), "use this machine type instead of an intent's", "type"),
+  machineType: option(value.anyCase(name).optional(), "use this machine type instead of an intent's", "type"),
   zone: option(zones.optional(), "the zones to try, in order (default: those of us-central1)", "zone", repeatable),
   region: option(
-    value.names(value.matching(/^[a-z]+-[a-z]+\d+$/, "a region, such as us-east1")).optional(),
+    value.names(value.anyCase(value.matching(/^[a-z]+-[a-z]+\d+$/, "a region, such as us-east1"))).optional(),
     "try every zone of these regions, in order",
     "region",
     repeatable,
@@ -240,7 +246,7 @@ export const optionsSchema = z.strictObject({
     "map",
     setting,
   ),
-  image: option(resourcePath.optional(), "the boot image", "path", setting),
+  image: option(resourcePath.optional(), "the boot image", "image", setting),
   network: option(resourcePath.optional(), "the VPC network", "name", setting),
   subnet: option(resourcePath.optional(), "the subnetwork", "name", setting),
   externalIp: option(value.yesOrNo.default(true), "give VMs an external address", "boolean", setting),

@@ -1,20 +1,25 @@
-import { parse } from "dotenv";
+import { statSync } from "node:fs";
+import { readEnvFile } from "./env-file";
 import { LaneError } from "./errors";
 import type { Surroundings } from "./surroundings";
-import { findUpwards, isCheckoutTop, readUserText } from "./text-files";
+import { findUpwards, isCheckoutTop, withoutReturn } from "./text-files";
 
 /** Every occurrence of a value is masked in what is saved, so a short one would damage unrelated files. */
 const SHORTEST = 8;
 const LONGEST_BYTES = 65_536;
+
+/** `.env` is also a usual name for a Python environment. */
+const isFolder = (path: string): boolean => statSync(path, { throwIfNoEntry: false })?.isDirectory() ?? false;
 
 /** The values of the named variables: from the environment, else from the nearest `.env` within the checkout. */
 export function readSecrets(
   names: string[],
   { folder, env }: Pick<Surroundings, "folder" | "env">,
 ): Record<string, string> {
-  const path = names.some((name) => !env[name]) ? findUpwards(folder, ".env", isCheckoutTop) : undefined;
-  const fromFile = path ? parse(readUserText(path, "missing_secret")) : {};
-  const values = names.map((name): [string, string] => [name, env[name] || fromFile[name] || ""]);
+  const unset = names.filter((name) => !withoutReturn(env[name]));
+  const path = unset.length > 0 ? findUpwards(folder, ".env", isCheckoutTop, isFolder) : undefined;
+  const fromFile = path ? readEnvFile(path, unset) : undefined;
+  const values = names.map((name): [string, string] => [name, withoutReturn(env[name]) || fromFile?.get(name) || ""]);
   const absent = values.filter(([, value]) => value.trim() === "").map(([name]) => name);
   if (absent.length > 0) {
     throw new LaneError(

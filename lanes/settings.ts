@@ -4,7 +4,7 @@ import type { Site } from "../cloud/cloud";
 import type { Environment } from "../cloud/endpoints";
 import { LaneError } from "./errors";
 import { flagOf, infoOf, OPTION_KEYS, optionsSchema, variableOf, type OptionKey, type Options } from "./options";
-import { findUpwards } from "./text-files";
+import { findUpwards, withoutReturn } from "./text-files";
 import { readYamlFile } from "./yaml-file";
 
 export interface Layer {
@@ -36,7 +36,7 @@ export const flagLayer = (values: Record<string, unknown>, folder: string): Laye
 });
 
 export function variableLayer(env: Environment, folder: string): Layer {
-  const values = Object.fromEntries(OPTION_KEYS.map((key) => [key, env[variableOf(key)] || undefined]));
+  const values = Object.fromEntries(OPTION_KEYS.map((key) => [key, withoutReturn(env[variableOf(key)]) || undefined]));
   return { values, describe: variableOf, folder };
 }
 

@@ -1,51 +1,68 @@
 import type * as Yaml from "yaml";
 import { LaneError } from "./errors";
-import { readUserText } from "./text-files";
+import { lineAt, readUserText } from "./text-files";
+import { checkNesting, expandAndCheck, syntaxFault, YamlFault } from "./yaml-checks";
 
 export interface YamlFile {
   values: Record<string, unknown>;
   /** The file and the line of the key at that path, or of the nearest one above it. */
   locate: (...keys: PropertyKey[]) => string;
+  isQuoted: (...keys: PropertyKey[]) => boolean;
 }
 
-const NESTING_LIMIT = 20;
-const UNSET: unknown[] = [null, "", "~", "null"];
+const NULLS: unknown[] = ["~", "null", "Null", "NULL"];
 
 /** A key without a value counts as absent. */
-export const withoutUnset = (values: object): Record<string, unknown> =>
-  Object.fromEntries(Object.entries(values).filter(([, value]) => !UNSET.includes(value)));
+export const withoutUnset = (
+  values: object,
+  isQuoted: (key: string) => boolean = () => false,
+): Record<string, unknown> =>
+  Object.fromEntries(
+    Object.entries(values).filter(
+      ([key, value]) => value !== null && value !== "" && !(NULLS.includes(value) && !isQuoted(key)),
+    ),
+  );
+
+function parseMapping(yaml: typeof Yaml, source: string): { root?: Yaml.YAMLMap; values: object } {
+  checkNesting(yaml, source);
+  const options = { schema: "failsafe", merge: true, uniqueKeys: false, prettyErrors: false };
+  const document = yaml.parseDocument(source, options);
+  const [error] = document.errors;
+  if (error) throw syntaxFault(source, error);
+  expandAndCheck(yaml, document);
+  const root = document.contents;
+  if (!root || (yaml.isScalar(root) && !root.value)) return { values: {} };
+  if (!yaml.isMap(root))
+    throw new YamlFault("it must be a mapping, with lines of the form `key: value`", root.range[0]);
+  return { root, values: document.toJS() as object };
+}
 
 /** Reads a mapping that a person wrote. Every scalar stays text, so that a branch `1.10` or a value `no` is not changed. */
 export function readYamlFile(path: string, reason: string): YamlFile {
-  const refuse = (problem: string): LaneError => new LaneError(reason, `${path}: ${problem}.`);
   const source = readUserText(path, reason);
-  if (new RegExp(`([[{]\\s*){${NESTING_LIMIT}}`).test(source))
-    throw refuse(`it is nested more than ${NESTING_LIMIT} deep`);
   // eslint-disable-next-line @typescript-eslint/no-require-imports -- loaded only when there is a file, to keep poll quick
-  const { isMap, isScalar, LineCounter, parseDocument } = require("yaml") as typeof Yaml;
-  const lineCounter = new LineCounter();
-  const document = parseDocument(source, { schema: "failsafe", merge: true, lineCounter });
-  const [error] = document.errors;
-  if (error?.code === "DUPLICATE_KEY") {
-    // After a key without a value, the parser points at the white space before the duplicate.
-    const at = error.pos[0] + source.slice(error.pos[0]).search(/\S/);
-    throw refuse(`Map keys must be unique at line ${lineCounter.linePos(at).line}`);
+  const yaml = require("yaml") as typeof Yaml;
+  const { isMap, isScalar } = yaml;
+  let parsed: ReturnType<typeof parseMapping>;
+  try {
+    parsed = parseMapping(yaml, source);
+  } catch (error) {
+    const place = error instanceof YamlFault ? ` at line ${lineAt(source, error.offset)}` : "";
+    const advice = error instanceof YamlFault && error.advice ? ` ${error.advice}.` : "";
+    throw new LaneError(reason, `${path}: ${(error as Error).message}${place}.${advice}`);
   }
-  if (error) throw refuse(String(error.message.split("\n")[0]).replace(/:$/, ""));
-  const { contents } = document;
-  const locate = (...keys: PropertyKey[]): string => {
-    let [node, offset]: [unknown, number] = [contents, 0];
+  const find = (keys: PropertyKey[]): { node: unknown; offset: number } => {
+    let [node, offset]: [unknown, number] = [parsed.root, 0];
     for (const key of keys) {
       const pair = isMap(node) ? node.items.find((item) => isScalar(item.key) && item.key.value === key) : undefined;
       [node, offset] = [pair?.value, (isScalar(pair?.key) ? pair.key.range?.[0] : undefined) ?? offset];
     }
-    return `${path}, line ${lineCounter.linePos(offset).line}`;
+    return { node, offset };
   };
-  if (!contents || (isScalar(contents) && !contents.value)) return { values: {}, locate };
-  if (!isMap(contents)) throw refuse("it must be a mapping, with lines of the form `key: value`");
-  try {
-    return { values: withoutUnset(document.toJS() as object), locate };
-  } catch (cause) {
-    throw refuse((cause as Error).message);
-  }
+  const isQuoted = (...keys: PropertyKey[]): boolean => {
+    const { node } = find(keys);
+    return isScalar(node) && node.type !== "PLAIN";
+  };
+  const locate = (...keys: PropertyKey[]): string => `${path}, line ${lineAt(source, find(keys).offset)}`;
+  return { values: withoutUnset(parsed.values, isQuoted), locate, isQuoted };
 }

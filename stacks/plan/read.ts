@@ -30,7 +30,16 @@ export interface Plan {
   lanes: PlanLane[];
 }
 
+/** An entry of `lanes`, with one cell for each lane that it makes. */
+interface Group {
+  group: string;
+  values: Record<string, unknown>;
+  needs: string[];
+  cells: { name: string; env: Record<string, string> }[];
+}
+
 const MOST_LANES = 256;
+const MOST_MATRIX_VARIABLES = 32;
 const mapping = z.record(z.string(), z.unknown(), "must be a mapping");
 
 class Reader {
@@ -67,6 +76,11 @@ class Reader {
     }
   }
 
+  /** The mapping at that path, less its keys without a value. */
+  present(given: unknown, keys: PropertyKey[]): Record<string, unknown> {
+    return withoutUnset(this.parse(mapping, given ?? {}, keys), (key) => this.file.isQuoted(...keys, key));
+  }
+
   layer(values: Record<string, unknown>, keys: PropertyKey[]): Layer {
     const stray = Object.keys(values).find((key) => !LANE_OPTION_KEYS.some((each) => each === key));
     if (stray) throw this.refuse([...keys, stray], `${stray} is not an option of a plan's lane.`);
@@ -74,7 +88,9 @@ class Reader {
   }
 
   /** A matrix's values become variables, and so never pass through a shell. */
-  cells(group: string, matrix: Record<string, string[]>): { name: string; env: Record<string, string> }[] {
+  cells(group: string, matrix: Record<string, string[]>): Group["cells"] {
+    if (Object.keys(matrix).length > MOST_MATRIX_VARIABLES)
+      throw this.refuse(["lanes", group, "matrix"], `a matrix may have ${MOST_MATRIX_VARIABLES} variables at most.`);
     if (Object.values(matrix).reduce((count, values) => count * values.length, 1) > MOST_LANES) {
       throw this.refuse(["lanes", group, "matrix"], `a plan may have ${MOST_LANES} lanes at most.`);
     }
@@ -92,12 +108,27 @@ class Reader {
     );
   }
 
-  group(issue: number, group: string, given: unknown, defaults: Layer): PlanLane[] {
+  /** Names every lane before any option is parsed, so that a plan that is too large is refused at once. */
+  groups(given: Record<string, unknown>): Group[] {
+    const names = new Set<string>();
+    return Object.entries(given).map(([group, entry]) => {
+      const keys = ["lanes", group];
+      const { needs, matrix, ...values } = this.present(withoutUnset({ entry }).entry, keys);
+      const extras = this.parse(z.object(laneExtras), { needs, matrix }, keys);
+      const cells = this.cells(group, extras.matrix ?? {});
+      for (const { name } of cells) {
+        if (names.has(name) || (name !== group && Object.hasOwn(given, name)))
+          throw this.refuse(keys, `the name ${name} would belong to two lanes. Rename one, or change a matrix value.`);
+        if (names.add(name).size > MOST_LANES) throw this.refuse(keys, `a plan may have ${MOST_LANES} lanes at most.`);
+      }
+      return { group, values, needs: [...new Set(extras.needs)], cells };
+    });
+  }
+
+  lanesOf(issue: number, { group, values, needs, cells }: Group, defaults: Layer): PlanLane[] {
     const keys = ["lanes", group];
-    const { needs, matrix, ...values } = withoutUnset(this.parse(mapping, given || {}, keys));
-    const extras = this.parse(z.object(laneExtras), { needs, matrix }, keys);
     const folder = dirname(this.path);
-    return this.cells(group, extras.matrix ?? {}).map(({ name, env }) =>
+    return cells.map(({ name, env }) =>
       this.at(keys, () => {
         const layers = [
           flagLayer({ env }, folder),
@@ -108,7 +139,7 @@ class Reader {
         const session = { ...this.session, ...resolveSettings(layers), folder };
         const lane = laneId(issue, name);
         checkOptions(session, lane, session.options);
-        return { name, group, lane, needs: extras.needs ?? [], session, place: this.file.locate(...keys) };
+        return { name, group, lane, needs, session, place: this.file.locate(...keys) };
       }),
     );
   }
@@ -147,21 +178,8 @@ export function readPlan(session: Session, path: string): Plan {
     ...head
   } = reader.parse(z.strictObject({ ...planHead, defaults: mapping.default({}), lanes: mapping }), file.values, []);
   reader.at(["issue"], () => laneId(head.issue));
-  const shared = reader.layer(withoutUnset(defaults), ["defaults"]);
-  const lanes: PlanLane[] = [];
-  for (const [group, given] of Object.entries(groups)) {
-    for (const lane of reader.group(head.issue, group, given, shared)) {
-      const clash =
-        lanes.find((other) => other.name === lane.name) ?? (lane.name !== group && Object.hasOwn(groups, lane.name));
-      if (clash)
-        throw reader.refuse(
-          ["lanes", group],
-          `the name ${lane.name} would belong to two lanes. Rename one, or change a matrix value.`,
-        );
-      if (lanes.push(lane) > MOST_LANES)
-        throw reader.refuse(["lanes", group], `a plan may have ${MOST_LANES} lanes at most.`);
-    }
-  }
+  const shared = reader.layer(reader.present(defaults, ["defaults"]), ["defaults"]);
+  const lanes = reader.groups(groups).flatMap((group) => reader.lanesOf(head.issue, group, shared));
   if (lanes.length === 0) throw reader.refuse(["lanes"], "the plan has no lanes.");
   return { path, ...head, lanes: reader.order(lanes) };
 }
