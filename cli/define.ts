@@ -56,13 +56,20 @@ export function secondsFlag(flags: Flags, key: string): number | undefined {
   );
 }
 
+export function withExamples(command: Command, examples: string[]): Command {
+  return command.addHelpText(
+    "after",
+    ["", examples.length > 1 ? "Examples:" : "Example:", ...examples.map((each) => `  ${each}`)].join("\n"),
+  );
+}
+
 export function define(
   command: Command,
-  example: string,
+  examples: string | string[],
   action: Action,
   more: { render?: Render; ownStream?: boolean; onFailure?: object } = {},
 ): void {
-  command.addHelpText("after", `\nExample:\n  ${example}`).action(async () => {
+  withExamples(command, [examples].flat()).action(async () => {
     const flags: Flags = command.opts();
     const issue = /^\d+$/.test(String(flags.issue)) ? Number(flags.issue) : null;
     const outcome = await action(flags, command.args).catch((error: unknown) =>

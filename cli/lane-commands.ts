@@ -73,8 +73,14 @@ function defineLaunch(program: Command): void {
     .option("--launch-timeout <duration>", "exit 75 if a create takes longer (default: 300s)")
     .addOption(new Option("--backend <name>").hideHelp());
   for (const flag of Object.keys(MEANINGLESS_FLAGS)) command.addOption(new Option(flag).hideHelp());
-  const example = "lanes launch --issue 7 --lane-suffix gpu --intent lora-7b --max-run-duration 6h -- python train.py";
-  define(withSite(command), example, launch, { render: render.launched, onFailure: { workload_dispatched: false } });
+  const examples = [
+    "lanes launch --issue 7 --lane-suffix gpu --intent lora-7b --max-run-duration 6h -- python train.py",
+    "lanes launch --issue 7 --intent eval --secret HF_TOKEN --output scores.json --workload-cmd 'make eval'",
+    "lanes launch --issue 7 --intent lora-7b --spot-tolerant --checkpoint ckpt --retries 2 --wait -- python train.py",
+    "lanes launch --issue 7 --intent ft-7b --max-cost 100 --dry-run -- python train.py  # only the ladder and its prices",
+    "lanes launch --sandbox --issue 7 --intent cpu-small --wait -- echo hello  # a rehearsal, with no cloud account",
+  ];
+  define(withSite(command), examples, launch, { render: render.launched, onFailure: { workload_dispatched: false } });
 }
 
 function defineReading(program: Command): void {
@@ -82,7 +88,7 @@ function defineReading(program: Command): void {
   const asVerdict = { render: render.verdict };
   define(
     withSite(lane("poll", "print one verdict")),
-    "lanes poll --issue 7 --lane-suffix gpu",
+    ["lanes poll --issue 7 --lane-suffix gpu", "lanes poll --handle-file .claude/cache/issue-7-handle.json --json"],
     onLane(async (session, target) => ({ result: await poll(session, target) })),
     asVerdict,
   );
@@ -107,7 +113,7 @@ function defineReading(program: Command): void {
         .option("-f, --follow", "go on until the lane ends")
         .option("--setup", "print the setup's output instead"),
     ),
-    "lanes logs --issue 7 --follow",
+    ["lanes logs --issue 7 --follow", "lanes logs --issue 7 --setup"],
     onLane(async (session, target, { follow, setup }) => {
       await (
         await import("../stacks/logs.js")
@@ -126,7 +132,7 @@ function defineReading(program: Command): void {
         ["hubRepo"],
       ),
     ),
-    "lanes fetch --issue 7 --to results/",
+    ["lanes fetch --issue 7 --to results/", "lanes fetch --issue 7 --attempt att-20260102-030405-k3x9q --to earlier/"],
     onLane(async (session, target, { to, from }) =>
       (await import("../stacks/fetch.js")).fetchRecord(
         session,
@@ -221,7 +227,7 @@ function defineProjectWide(program: Command): void {
     );
   define(
     withSite(audit),
-    "lanes audit",
+    ["lanes audit", "lanes audit --delete"],
     async (flags) => {
       const limits = {
         maxAgeHours: numberFlag(flags, "maxAgeHours", "--max-age-hours"),

@@ -1,26 +1,11 @@
 #!/usr/bin/env node
-import { Command, CommanderError } from "commander";
+import { CommanderError } from "commander";
 import { LaneError } from "../lanes/errors";
-import { TOOL_VERSION } from "../startup/version";
 import { wantsJson } from "./define";
-import { defineLaneCommands } from "./lane-commands";
 import { failureOutcome, print } from "./output";
-import { definePlanCommands } from "./plan-commands";
-import { defineProjectCommands } from "./project-commands";
-import { defineSandboxCommands } from "./sandbox-commands";
-import { defineSeeingCommands } from "./seeing-commands";
+import { buildProgram } from "./program";
 
-const program = new Command("lanes")
-  .description("Run ML experiments on disposable Compute Engine VMs, one Pulumi stack for each lane of an issue.")
-  .version(TOOL_VERSION)
-  .enablePositionalOptions()
-  .exitOverride()
-  .configureOutput({ outputError: () => undefined });
-defineLaneCommands(program);
-definePlanCommands(program);
-defineSeeingCommands(program);
-defineProjectCommands(program);
-defineSandboxCommands(program);
+const program = buildProgram();
 
 // A reader such as `head` may leave before we have finished.
 process.stdout.on("error", (error: NodeJS.ErrnoException) => {

@@ -3,7 +3,7 @@ import { Argument, type Command } from "commander";
 import type { SchemaName } from "../stacks/json-schemas";
 import type { Plan } from "../stacks/plan/read";
 import type { Outcome, Session } from "../stacks/session";
-import { addOptions, define, secondsFlag, withSite, type Action } from "./define";
+import { addOptions, define, secondsFlag, withExamples, withSite, type Action } from "./define";
 import { showProgress, writeOut } from "./output";
 import * as render from "./render";
 import { openSession, type Flags } from "./session";
@@ -29,6 +29,11 @@ const run = onPlan(async (session, plan, flags) =>
 
 export function definePlanCommands(program: Command): void {
   const plans = program.command("plan").description("run a whole experiment from a YAML file");
+  withExamples(plans, [
+    "lanes plan run experiment.yaml",
+    "lanes plan status experiment.yaml",
+    "lanes plan approve experiment.yaml pilot",
+  ]);
   const command = (name: string, description: string): Command =>
     plans.command(name).description(description).argument("<file>", "the plan");
   const deciding = (): Promise<typeof import("../stacks/plan/decide.js")> => import("../stacks/plan/decide.js");
@@ -41,7 +46,12 @@ export function definePlanCommands(program: Command): void {
     .option("--rerun-failed", "also run again what crashed, was rejected or was cancelled")
     .option("--wait-at-gates", "stay for decisions, instead of exiting 10")
     .option("--timeout <duration>", "return after that long, leaving the lanes running");
-  define(withSite(running), "lanes plan run experiment.yaml", run, asPlan);
+  define(
+    withSite(running),
+    ["lanes plan run experiment.yaml", "lanes plan run experiment.yaml --once  # from a schedule"],
+    run,
+    asPlan,
+  );
   const status = onPlan(async (session, plan) => (await deciding()).planStatus(session, plan));
   define(withSite(command("status", "show each lane's state")), "lanes plan status experiment.yaml", status, asPlan);
   for (const [name, decision] of [
@@ -68,10 +78,14 @@ export function definePlanCommands(program: Command): void {
     .command("schema")
     .description("print the JSON Schema of a plan or of lanes.yaml")
     .addArgument(new Argument("<kind>").choices(["plan", "settings"]));
-  define(schema, "lanes schema plan > plan.schema.json", async (_, [kind]) => {
-    await writeOut(
-      `${JSON.stringify((await import("../stacks/json-schemas.js")).jsonSchema(kind as SchemaName), null, 2)}\n`,
-    );
-    return undefined;
-  });
+  define(
+    schema,
+    ["lanes schema plan > plan.schema.json", "lanes schema settings > lanes.schema.json"],
+    async (_, [kind]) => {
+      await writeOut(
+        `${JSON.stringify((await import("../stacks/json-schemas.js")).jsonSchema(kind as SchemaName), null, 2)}\n`,
+      );
+      return undefined;
+    },
+  );
 }

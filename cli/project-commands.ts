@@ -42,7 +42,11 @@ function defineInit(program: Command): void {
   ]);
   define(
     withSite(command),
-    "lanes init --project my-project --subnet projects/host/regions/us-east4/subnetworks/ml --external-ip false",
+    [
+      "lanes init --project my-project --preview",
+      "lanes init --project my-project",
+      "lanes init --project my-project --subnet projects/host/regions/us-east4/subnetworks/ml --external-ip false",
+    ],
     async (flags) => {
       const [{ init }, { defaultNames }] = await Promise.all([
         import("../stacks/setup/init.js"),
@@ -77,7 +81,7 @@ function defineDoctor(program: Command): void {
     .option("--smoke", "also run two small CPU lanes, one to success and one to a crash, for a few cents");
   define(
     withSite(addOptions(command, ["intent", "gpus", "machineType", "provisioningModel", "zone"])),
-    "lanes doctor --intent lora-7b",
+    ["lanes doctor --intent lora-7b", "lanes doctor --smoke"],
     async (flags) =>
       (await import("../stacks/doctor/doctor.js")).doctor(await openSession(flags), flags.smoke === true),
     { render: renderChecks },

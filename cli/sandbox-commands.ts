@@ -5,7 +5,7 @@ import { quote } from "shlex";
 import { LaneError } from "../lanes/errors";
 import { BUCKET, PROJECT } from "../sandbox/address";
 import { injectFault, stopSandbox } from "../sandbox/control";
-import { define } from "./define";
+import { define, withExamples } from "./define";
 import { writeOut } from "./output";
 import { fields } from "./render";
 import {
@@ -53,6 +53,11 @@ function latestSerialLog(instance: string | undefined): string {
 
 export function defineSandboxCommands(program: Command): void {
   const sandbox = program.command("sandbox").description("a local cloud, for rehearsal and tests");
+  withExamples(sandbox, [
+    "lanes sandbox start",
+    "lanes sandbox fault stockout zone=us-central1-a",
+    "lanes sandbox stop --wipe",
+  ]);
   const command = (name: string, description: string): Command =>
     sandbox.command(name).description(description).option("--json", "print JSON even on a terminal");
   define(
@@ -77,9 +82,13 @@ export function defineSandboxCommands(program: Command): void {
   );
   define(
     command("fault", "make it misbehave")
-      .argument("<name>", "such as stockout, preempt, store-hang or clear")
+      .argument("<fault>", "such as stockout, preempt, store-hang or clear")
       .argument("[key=value...]"),
-    "lanes sandbox fault store-slow bytes-per-second=100000",
+    [
+      "lanes sandbox fault store-slow bytes-per-second=100000",
+      "lanes sandbox fault preempt instance=eps-issue-7",
+      "lanes sandbox fault clear",
+    ],
     async (_, [name = "", ...pairs]) => {
       await injectFault(await ensureSandbox(), name, faultFields(pairs)).catch(asSandboxError);
       return { result: { ok: true, fault: name, fields: faultFields(pairs) } };

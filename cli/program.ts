@@ -1,0 +1,31 @@
+import { Command } from "commander";
+import { TOOL_VERSION } from "../startup/version";
+import { defineCompletionCommands } from "./completion-commands";
+import { withExamples } from "./define";
+import { defineLaneCommands } from "./lane-commands";
+import { definePlanCommands } from "./plan-commands";
+import { defineProjectCommands } from "./project-commands";
+import { defineSandboxCommands } from "./sandbox-commands";
+import { defineSeeingCommands } from "./seeing-commands";
+
+/** The whole tree of commands. A usage error is thrown, not printed. */
+export function buildProgram(): Command {
+  const program = new Command("lanes")
+    .description("Run ML experiments on disposable Compute Engine VMs, one Pulumi stack for each lane of an issue.")
+    .version(TOOL_VERSION)
+    .enablePositionalOptions()
+    .exitOverride()
+    .configureOutput({ outputError: () => undefined });
+  defineLaneCommands(program);
+  definePlanCommands(program);
+  defineSeeingCommands(program);
+  defineProjectCommands(program);
+  defineSandboxCommands(program);
+  defineCompletionCommands(program);
+  return withExamples(program, [
+    "lanes launch --sandbox --issue 7 --intent cpu-small -- echo hello  # a rehearsal, with no cloud account",
+    "lanes wait --sandbox --issue 7",
+    "lanes fetch --sandbox --issue 7 --to results",
+    "lanes finalize --sandbox --issue 7",
+  ]);
+}
