@@ -110,7 +110,7 @@ export async function claim(context: Context, lane: LaneId, wanted: Claim, optio
     await context.cloud.bucket.writeJson(recordPath(lane, attemptId, "spec.json"), spec, NO_GENERATION);
     if (wanted.requestId) await rememberRequest(context, lane, wanted.requestId, attemptId);
     // An abandoned launch's VM may have appeared since the decision. From here on, one that boots finds the lease taken.
-    const others = (await observeLane(context, lane)).attempts.filter((seen) => seen.attemptId !== attemptId);
+    const others = (await observeLane(context, lane, { except: attemptId })).attempts;
     if (others.some((seen) => classify(seen).stage !== "ended" && !wanted.cancels.includes(seen.attemptId)))
       throw contended(lane);
     for (const id of new Set([...predecessors, ...others.map((seen) => seen.attemptId)]))

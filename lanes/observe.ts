@@ -132,6 +132,8 @@ export async function observeAttempt(
 export interface LaneChoice {
   /** An earlier attempt. */
   attemptId?: string;
+  /** An attempt that the caller knows, and that is left out. */
+  except?: string;
   /** For a report on many lanes: the project's VMs by name, and the lane's lease. Its attempts are then skimmed. */
   survey?: { vms: Map<string, Instance[]>; leased: Leased };
 }
@@ -161,6 +163,7 @@ export async function observeLane(context: Context, lane: LaneId, choice: LaneCh
   }
   const currentId = choice.attemptId ?? (lease?.held ? lease.attemptId : ([...owned.keys()][0] ?? lease?.attemptId));
   const ids = new Set([...(currentId ? [currentId] : []), ...owned.keys()]);
+  ids.delete(choice.except ?? "");
   const attempts = await Promise.all(
     [...ids].map((id) => observeAttempt(context, lane, id, { listed: owned.get(id), lease, skim: Boolean(survey) })),
   );

@@ -8,7 +8,7 @@ import { exists, type Outcome, type Session } from "../session";
 import { cancel } from "../teardown";
 import type { Plan } from "./read";
 import { reportPlan, type PlanResult } from "./report";
-import { cancellationPath, PlanReader, readDecision, type GateDecision, type LaneState } from "./state";
+import { gateOf, cancellationPath, PlanReader, readDecision, type GateDecision, type LaneState } from "./state";
 
 /** It reaches the next lane as a variable. */
 const NOTE_LIMIT = 8_000;
@@ -53,7 +53,7 @@ export async function decideGate(
     const wanted: GateDecision = {
       format: 1,
       decision,
-      gate: verdict?.ending?.gate ?? "",
+      gate: gateOf(seen, verdict) ?? "",
       note,
       by,
       at: epochSeconds(),

@@ -4,7 +4,7 @@ import { laneFlags, stackName } from "../../lanes/names";
 import { latestStatus } from "../../lanes/observe";
 import type { Outcome } from "../session";
 import type { Plan } from "./read";
-import { SUCCEEDED, type LaneState } from "./state";
+import { gateOf, SUCCEEDED, type LaneState } from "./state";
 
 export interface PlanView {
   lanes: LaneState[];
@@ -34,7 +34,7 @@ function describeLane({ planned, state, tries, verdict, decision, spentUsd }: La
     reason: refusal?.reason ?? verdict?.reason ?? null,
     note: refusal?.message ?? rescue ?? verdict?.note ?? null,
     exit_code: verdict?.ending?.exitCode ?? null,
-    gate: verdict?.ending?.gate ?? null,
+    gate: gateOf(last, verdict) ?? null,
     sentinels: status?.sentinels ?? [],
     decision: decision ?? null,
     cost_usd: roundUsd(spentUsd),

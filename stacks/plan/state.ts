@@ -3,7 +3,7 @@ import pLimit from "p-limit";
 import { z } from "zod";
 import { costOf } from "../../lanes/cost";
 import { stackName } from "../../lanes/names";
-import type { Observation } from "../../lanes/observe";
+import { latestStatus, type Observation } from "../../lanes/observe";
 import { recordPath } from "../../lanes/record";
 import { workloadDigest } from "../../lanes/request";
 import { attemptForRequest } from "../../lanes/request-id";
@@ -77,6 +77,13 @@ function withNeeds({ session }: PlanLane, needs: LaneState[]): Session {
   return withOptions(session, { input: Object.fromEntries(sources) as unknown, env });
 }
 
+/** An invalid sentinel may have been meant as a gate, so it too holds the lanes that follow until someone decides. */
+export function gateOf(seen: Observation | undefined, verdict: Verdict | undefined): string | undefined {
+  if (verdict?.status === "gate") return verdict.ending?.gate ?? "";
+  const [invalid] = (seen && verdict?.status === "done" && latestStatus(seen)?.sentinelErrors) || [];
+  return invalid && `invalid sentinel ${invalid.name}: ${invalid.problem}`;
+}
+
 function stateOf(
   tries: Observation[],
   verdict: Verdict | undefined,
@@ -89,7 +96,7 @@ function stateOf(
     return !isCloudsFault(verdict.reason) ? "failed" : tries.length <= retries ? "ready" : "lost";
   if (decision?.decision === "rejected") return "rejected";
   if (verdict.unsaved) return "unsaved";
-  return verdict.status === "gate" ? (decision?.decision ?? "gate") : "done";
+  return gateOf(tries.at(-1), verdict) === undefined ? "done" : (decision?.decision ?? "gate");
 }
 
 /** Reads a plan's lanes. It remembers only attempts that can no longer change. */
@@ -133,7 +140,7 @@ export class PlanReader {
     for (let seen; (seen = await this.readTry(planned, tryId(base, tries.length)));) tries.push(seen);
     const last = tries.at(-1);
     const verdict = last && classify(last);
-    const decision = last && verdict?.status === "gate" ? await readDecision(this.context, last) : undefined;
+    const decision = last && gateOf(last, verdict) !== undefined ? await readDecision(this.context, last) : undefined;
     const spentUsd = tries.reduce((sum, seen) => sum + (costOf(seen, session.options.prices).usd?.total ?? 0), 0);
     return {
       planned,

@@ -83,6 +83,23 @@ describe("the library's operations", () => {
     expect(await rig.poll()).to.include({ status: "running", instance_status: "RUNNING" });
   });
 
+  scenario("hold a plan at an invalid sentinel, which may have been a gate, until it is decided", async (rig) => {
+    const lanes = lanesOn(rig);
+    const pilot = { workloadCmd: `echo '{"gate": "review",}' >"$(dirname "$EPS_LOG_PATH")/issue-7-gate.json"` };
+    const plan = {
+      issue: 7,
+      defaults: { intent: "cpu-small" },
+      lanes: { pilot, sweep: { needs: "pilot", workloadCmd: "true" } },
+    };
+    rig.write("plan.yaml", JSON.stringify(plan));
+    const held = await lanes.runPlan("plan.yaml");
+    expect(held.lanes.map(({ state }) => state)).to.deep.equal(["gate", "waiting"]);
+    expect(held.lanes[0].gate).to.include("invalid sentinel issue-7-gate.json");
+    const decided = await lanes.decideGate("plan.yaml", { decision: "approved" });
+    expect(decided.lanes.map(({ state }) => state)).to.deep.equal(["approved", "ready"]);
+    expect(rig.events("insert")).to.have.lengthOf(1);
+  });
+
   it("types every duration as text", () => {
     const declared = /type DurationKey =([^;]*);/.exec(readFileSync(join(ROOT, "library/inputs.ts"), "utf8"))[1];
     expect(declared.match(/\w+/g)).to.have.members(OPTION_KEYS.filter((key) => infoOf(key).placeholder === "duration"));
