@@ -9,7 +9,7 @@ import { regionOf, type MachineType } from "./catalog";
 import type { Disks } from "./disks";
 import { lastSegment, link, newFingerprint, newResource } from "./links";
 import { startOperation } from "./operations";
-import { checkInsert, type InsertRequest } from "./rules";
+import { checkInsert, checkTypeUrls, type InsertRequest } from "./rules";
 
 function describeInstance(
   request: InsertRequest,
@@ -93,6 +93,7 @@ export function insertInstance(
   zone: string,
   request: InsertRequest,
 ): OperationResource {
+  checkTypeUrls(request);
   const type = checkInsert(request, zone);
   const key = `${zone}/${request.name}`;
   if (world.state.vms.has(key)) {

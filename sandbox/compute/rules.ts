@@ -108,6 +108,13 @@ export function sourceImageSizeGb(url: string): number {
   return size;
 }
 
+/** Types are named by their URL, whole or partial. */
+export function checkTypeUrls({ machineType, disks }: InsertRequest): void {
+  const diskTypes = disks.flatMap(({ initializeParams }) => initializeParams.diskType ?? []);
+  const bare = [machineType, ...diskTypes].find((url) => !/(^|\/)zones\/[^/]+\/(machine|disk)Types\/[^/]+$/.test(url));
+  if (bare !== undefined) throw invalid(`Invalid value for field: '${bare}'. The URL is malformed.`);
+}
+
 export function checkInsert(request: InsertRequest, zone: string): MachineType {
   const name = lastSegment(request.machineType);
   const type = machineType(name);

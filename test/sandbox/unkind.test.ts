@@ -39,6 +39,7 @@ describe("the sandbox is as unkind as the real services", () => {
       [scheduled("a2-ultragpu-1g", limit), "discardLocalSsd"],
       [scheduled("g2-standard-4", { provisioningModel: "FLEX_START" }), "between 600 and 604800"],
       [scheduled("e2-standard-2", { maxRunDuration: { seconds: 3600 } }), "needs an instanceTerminationAction"],
+      [{ ...insertBody("probe"), machineType: "e2-standard-2" }, "The URL is malformed"],
       [scheduled("no-such-type", {}), "does not exist in zone"],
     ];
     for (const [body, message] of cases)

@@ -9,10 +9,10 @@ import { newSpec, resolveRequest, uploadCode } from "../../lanes/request";
 import { guestMetadata } from "../../startup/script";
 import type { Rig } from "./rig";
 
-export function insertBody(name: string, more = {}) {
+export function insertBody(name: string, { machineType = "e2-standard-2", ...more } = {}) {
   return {
     name,
-    machineType: "zones/us-central1-a/machineTypes/e2-standard-2",
+    machineType: `zones/us-central1-a/machineTypes/${machineType}`,
     disks: [
       {
         boot: true,
@@ -59,7 +59,8 @@ export async function bootGuest(
     options,
   );
   const serviceAccounts = [{ ...serviceAccount, email: "default" }];
-  const { image: sourceImage, size: diskSizeGb, type: diskType } = bootDisk.initializeParams;
+  const { image: sourceImage, size: diskSizeGb, type } = bootDisk.initializeParams;
+  const diskType = `zones/${spec.zone}/diskTypes/${type}`;
   const boot = { boot: true, autoDelete: true, initializeParams: { sourceImage, diskSizeGb, diskType, labels } };
   const body = {
     disks: [boot, ...scratchDisks.map((disk) => ({ ...disk, type: "SCRATCH" }))],

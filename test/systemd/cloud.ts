@@ -55,7 +55,7 @@ export class Cloud {
     const sourceImage = "projects/ubuntu-os-cloud/global/images/family/ubuntu-2204-lts";
     const instance = {
       name,
-      machineType: "n2-standard-4",
+      machineType: "zones/us-central1-a/machineTypes/n2-standard-4",
       metadata: { items: Object.entries(inert).map(([key, value]) => ({ key, value })) },
       disks: [{ boot: true, autoDelete: true, initializeParams: { sourceImage } }],
       networkInterfaces: [{}],
