@@ -93,7 +93,7 @@ export const largeFile: Benchmark = async (runs = 3) => {
   const saved = (all: Partial<Life>[]): number[] => all.map((life) => life.saved);
   return [
     { what: "saving 2 GiB at 200 MB/s", unit: "s", lanes: saved(lanes), baseline: saved(curl), target: 1.1 },
-    { what: "  the guest's peak memory", unit: "MB", lanes: lanes.map(({ peakMb }) => peakMb), target: 80 },
+    { what: "  the supervisor's peak memory", unit: "MB", lanes: lanes.map(({ peakMb }) => peakMb), target: 80 },
   ];
 };
 

@@ -3,7 +3,7 @@ import { join } from "node:path";
 import { pathWith } from "../stacks/toolchain";
 import { bootGuest } from "../test/support/guest";
 import { ROOT, type Rig } from "../test/support/rig";
-import { gcloud, inTurn, onSandbox, secondsSince, succeed, timed, type Benchmark } from "./measure";
+import { gcloud, inTurn, onSandbox, secondsSince, succeed, timed, type Benchmark, type Row } from "./measure";
 
 const ZONE = "us-central1-a";
 const WORKLOAD = "sleep 3600";
@@ -71,18 +71,23 @@ export const whole: Benchmark = (runs = 3) =>
       const up = (): Promise<unknown> => pulumi("up --yes --skip-preview");
       const [init, first, second] = [await timed(() => pulumi("stack init")), await timed(up), await timed(up)];
       await deleteAll(rig);
-      return [init + first, init + second];
+      return [init + first, init + second, second];
     };
     const [lanes, baseline] = await inTurn(runs, [withLanes, withPulumi]);
     const inserts = rig.events("insert").length;
     if (inserts !== 2 * (runs + 1)) throw new Error(`${inserts} inserts arrived, so a reconnect made a VM`);
-    return ["launch, new, whole", "launch, reconnecting, whole"].map((what, index) => ({
+    const row = (what: string, own: number, plain: number, target?: number): Row => ({
       what,
       unit: "s",
-      lanes: lanes.map((times) => times[index]),
-      baseline: baseline.map((times) => times[index]),
-      target: 1.1,
-    }));
+      lanes: lanes.map((times) => times[own]),
+      baseline: baseline.map((times) => times[plain]),
+      target,
+    });
+    return [
+      row("launch, new, whole", 0, 0, 1.1),
+      row("launch, reconnecting, whole", 1, 1, 1.1),
+      row("  against the update alone", 1, 2),
+    ];
   });
 
 export const poll: Benchmark = (runs = 11) =>

@@ -11,7 +11,7 @@ export interface Row {
   lanes: number[];
   baseline?: number[];
   /** The most that the ratio may be; without a baseline, the most that the figure may be. */
-  target: number;
+  target?: number;
 }
 
 /** `runs` replaces the benchmark's own number of rounds. */

@@ -25,8 +25,9 @@ function cellsOf({ what, unit, lanes, baseline, target }: Row): string[] {
   const shown = (values: number[]): string =>
     `${median(values).toFixed(digits)} ${unit} (${Math.min(...values).toFixed(digits)}–${Math.max(...values).toFixed(digits)})`;
   const figure = median(lanes) / (baseline ? median(baseline) : 1);
-  const compared = baseline ? [shown(baseline), `${figure.toFixed(2)}×`, `${target}×`] : ["", "", `${target} ${unit}`];
-  return [what, shown(lanes), ...compared, figure <= target ? "holds" : "MISSED"];
+  const compared = baseline ? [shown(baseline), `${figure.toFixed(2)}×`] : ["", ""];
+  const judged = target ? [`${target}${baseline ? "×" : ` ${unit}`}`, figure <= target ? "holds" : "MISSED"] : ["", ""];
+  return [what, shown(lanes), ...compared, ...judged];
 }
 
 async function main(): Promise<void> {

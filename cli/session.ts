@@ -6,6 +6,7 @@ import { checkAttemptId, laneId, stackName } from "../lanes/names";
 import { OPTION_KEYS } from "../lanes/options";
 import { flagLayer } from "../lanes/settings";
 import { open, type Opening } from "../library/open";
+import { deadlines } from "../stacks/deadlines";
 import { readHandle, type HandleFacts } from "../stacks/handle";
 import type { Session } from "../stacks/session";
 import type { TeardownTarget } from "../stacks/teardown";
@@ -31,23 +32,19 @@ export function targetOf({ issue, laneSuffix, attempt, handleFile }: Flags): Tea
 
 /** While an engine runs, an interrupt is passed on to it, so that it is not left behind. Otherwise it ends us at once. */
 function interruption(): Pick<Session, "until" | "interrupted"> {
-  const running = new Set<AbortController>();
-  let interrupted = false;
+  const interrupt = new AbortController();
+  const { until, interrupted } = deadlines(interrupt.signal);
   const onSignal = (signal: NodeJS.Signals): void => {
     say("Interrupted. It is safe to run the command again.");
-    interrupted = true;
-    for (const each of running) each.abort();
+    interrupt.abort();
     setTimeout(() => process.exit(signal === "SIGINT" ? 130 : 143), 6_000).unref();
   };
-  const until = (ms: number): AbortSignal => {
-    if (running.size === 0) for (const signal of ["SIGINT", "SIGTERM"]) process.on(signal, onSignal);
-    const controller = new AbortController();
-    running.add(controller);
-    if (interrupted) controller.abort();
-    setTimeout(() => controller.abort(), Math.min(ms, 2 ** 31 - 1)).unref();
-    return controller.signal;
+  const untilOrSignal = (ms: number): AbortSignal => {
+    for (const signal of ["SIGINT", "SIGTERM"] as const)
+      if (!process.listeners(signal).includes(onSignal)) process.on(signal, onSignal);
+    return until(ms);
   };
-  return { until, interrupted: () => interrupted };
+  return { until: untilOrSignal, interrupted };
 }
 
 function openWith(flags: Flags, folder: string, more: Partial<Opening>): Promise<Session> {

@@ -13,7 +13,8 @@ const KEY_VARIABLES = ["GOOGLE_CREDENTIALS", "GOOGLE_CLOUD_KEYFILE_JSON", "GCLOU
 /** Each variable holds a key's JSON, or its path. No error may quote the value. */
 function keyFrom(env: Environment): GoogleAuthOptions {
   const name = KEY_VARIABLES.find((each) => env[each]);
-  if (!name) return {};
+  // The library would look only at this process's own variables.
+  if (!name) return { keyFilename: env.GOOGLE_APPLICATION_CREDENTIALS || undefined };
   const given = String(env[name]);
   const path = given.replace(/^~(?=\/)/, homedir());
   const text = existsSync(path) ? readFileSync(path, "utf8") : given;

@@ -1,12 +1,11 @@
 // The reconnect decision: what a launch, or a plain `pulumi up`, does about what it finds.
-import { setTimeout as sleep } from "node:timers/promises";
 import { EXIT, infraError, LaneError } from "./errors";
 import { LABEL, laneFlags, ownerLabel, stackName } from "./names";
 import { observeLane, type LaneView, type Observation } from "./observe";
 import { epochSeconds } from "./record";
 import { workloadDigest, type Request } from "./request";
 import { findAnswer } from "./request-id";
-import type { Context } from "./surroundings";
+import { pause, type Context } from "./surroundings";
 import { classify } from "./verdict";
 
 export type Decision =
@@ -127,7 +126,7 @@ export async function settle(context: Context, request: Request, { preview = fal
       const note = `Nothing was started: ${decision.why}. Run the command again, or \`lanes cancel ${laneFlags(lane)}\`.`;
       throw infraError("lane_busy", note, { exitCode: EXIT.tryAgain, fields: { rerun: true, still_waiting: true } });
     }
-    await sleep(1_000);
+    await pause(context, 1_000);
   }
 }
 

@@ -1,5 +1,6 @@
+import { existsSync, realpathSync } from "node:fs";
 import { hostname } from "node:os";
-import { relative } from "node:path";
+import { dirname, join, relative } from "node:path";
 import { Command } from "@pulumi/command/local/command";
 import { Instance } from "@pulumi/gcp/compute/instance";
 import * as pulumi from "@pulumi/pulumi";
@@ -45,8 +46,32 @@ export interface Outputs {
 const LAUNCH_SECONDS = 120;
 const SNAPSHOT_SECONDS = 600;
 
+/** By way of the program's own node_modules where it is there: a package manager's real path can hold the version. */
+function hookFile(): string {
+  for (let folder = process.cwd(); folder !== dirname(folder); folder = dirname(folder)) {
+    const linked = join(folder, "node_modules/issue-lanes/dist/hook.js");
+    if (existsSync(linked) && realpathSync(linked) === realpathSync(builtFile("hook.js"))) return linked;
+  }
+  return builtFile("hook.js");
+}
+
 /** Relative to the program's folder, because the state keeps it and another machine may run it. */
-const hook = (name: HookName): string => `node ${quote(relative(process.cwd(), builtFile("hook.js")))} ${name}`;
+const hook = (name: HookName): string => `node ${quote(relative(process.cwd(), hookFile()))} ${name}`;
+
+/** Without it, a command whose path has changed would run its `create` again. */
+const NO_UPDATE = "true";
+
+/**
+ * With the attempt in its name, a new attempt is a new resource, and not an update in place that runs nothing.
+ * Without the component's name, renaming that does not delete the lease of a live attempt.
+ */
+const childName = (part: string, attemptId: string): string => `lane-${part}-${attemptId}`;
+
+/** A later launch that never got a VM does not count. */
+function isLatest({ attemptId }: Observation, { current, lease }: LaneView): boolean {
+  const isUnborn = current !== undefined && classify(current).stage === "unborn";
+  return attemptId === (isUnborn ? lease?.previousAttemptId : current?.attemptId);
+}
 
 function planClaim(view: LaneView, spec: Spec, { replace, requestId }: Options): Claim {
   const ending = view.attempts.filter((seen) => seen.instance ?? !seen.teardown);
@@ -69,7 +94,6 @@ export class Declaration {
   private readonly context: Context;
 
   constructor(
-    private readonly name: string,
     private readonly parent: pulumi.Resource,
     private readonly plan: LanePlan,
     /** Carries the resources that the plan came from, which have to outlast the lease. */
@@ -87,8 +111,7 @@ export class Declaration {
     const request = handoff ? { lane, options, ...handoff } : await resolveRequest(this.context, lane, options);
     const { view, decision }: Settled = await settle(this.context, request, { preview: pulumi.runtime.isDryRun() });
     // A program of the user's has other resources, so its updates must go on while its request is the lane's latest.
-    const staysAsItIs =
-      decision.action === "replay" && !handoff && decision.attempt.attemptId === view.current?.attemptId;
+    const staysAsItIs = decision.action === "replay" && !handoff && isLatest(decision.attempt, view);
     if (decision.action === "replay" && !staysAsItIs) {
       // The stack may hold a later attempt by now, so the update ends here and changes nothing.
       const { attemptId } = decision.attempt;
@@ -124,9 +147,9 @@ export class Declaration {
       force,
       discardEvidence,
     });
-    const script = new StartupScript(this.child("script", attemptId), spec.guest, { parent: this.parent });
+    const script = new StartupScript(childName("script", attemptId), spec.guest, { parent: this.parent });
     const instance = new Instance(
-      this.child("vm", attemptId),
+      childName("vm", attemptId),
       { ...instanceArgs(lane, spec, rung.machine, options), metadata: script.metadata },
       // The lease does the deleting: the provider deletes by name, and fails when the guest got there first.
       { parent: this.parent, dependsOn: lease, retainOnDelete: true, customTimeouts: { update: "1m" } },
@@ -149,10 +172,10 @@ export class Declaration {
     const verdict = classify(seen);
     this.context.warn(reconnectNote(seen));
     const lease = this.lease({ ...this.target(attemptId), adopt: spec });
-    new StartupScript(this.child("script", attemptId), spec.guest, { parent: this.parent });
+    new StartupScript(childName("script", attemptId), spec.guest, { parent: this.parent });
     if (instance && verdict.stage !== "ended") {
       const id = `projects/${spec.guest.project}/zones/${instance.zone}/instances/${instance.name}`;
-      Instance.get(this.child("vm", attemptId), id, undefined, { parent: this.parent, dependsOn: lease });
+      Instance.get(childName("vm", attemptId), id, undefined, { parent: this.parent, dependsOn: lease });
     }
     const instanceId = instance?.id ?? seen.ack?.instanceId ?? undefined;
     this.acknowledgement(attemptId, pulumi.output(instanceId), lease);
@@ -176,11 +199,6 @@ export class Declaration {
     }
   }
 
-  /** With the attempt in its name, a new attempt is a new resource, and not an update in place that runs nothing. */
-  private child(part: string, attemptId: string): string {
-    return `${this.name}-${part}-${attemptId}`;
-  }
-
   private target(attemptId: string): Omit<AckInput, "instanceId"> {
     const { site, namePrefix } = this.context;
     return { format: 1, ...site, namePrefix, lane: stackName(this.plan.lane), attemptId };
@@ -189,10 +207,11 @@ export class Declaration {
   private lease(input: LeaseInput): Command {
     const args = {
       create: hook("claim"),
+      update: NO_UPDATE,
       delete: hook("release"),
       stdin: this.origin.apply(() => JSON.stringify(input)),
     };
-    return new Command(this.child("lease", input.attemptId), args, { parent: this.parent, ignoreChanges: ["stdin"] });
+    return new Command(childName("lease", input.attemptId), args, { parent: this.parent, ignoreChanges: ["stdin"] });
   }
 
   private acknowledgement(attemptId: string, instanceId: pulumi.Output<string | undefined>, lease: Command): Command {
@@ -200,8 +219,8 @@ export class Declaration {
       JSON.stringify({ ...this.target(attemptId), instanceId: id ?? null } satisfies AckInput),
     );
     return new Command(
-      this.child("ack", attemptId),
-      { create: hook("acknowledge"), stdin },
+      childName("ack", attemptId),
+      { create: hook("acknowledge"), update: NO_UPDATE, stdin },
       { parent: this.parent, dependsOn: lease, ignoreChanges: ["stdin"] },
     );
   }

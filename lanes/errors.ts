@@ -13,6 +13,8 @@ export interface ErrorDetails {
 
 /** A failure that users can act on. `reason` is stable, and the message says what to do next. */
 export class LaneError extends Error {
+  override readonly name = "LaneError";
+
   constructor(
     readonly reason: string,
     note: string,

@@ -116,7 +116,7 @@ export const bootDiskType = (machineType: string): string =>
 
 /** A CPU type says so in its name, but not how many it has. */
 export const hasLocalSsds = ({ machineType, localSsds }: Machine): boolean =>
-  localSsds > 0 || machineType.includes("lssd");
+  localSsds > 0 || machineType.includes("-lssd");
 
 export function describeCustomIntent(custom: CustomIntent): Machine {
   const machine = describeMachine(custom.machineType);

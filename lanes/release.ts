@@ -10,7 +10,7 @@ import { snapshotAttempt } from "./kept-disk";
 import { secretId, type LaneId } from "./names";
 import { observeOne, type Observation } from "./observe";
 import { epochSeconds, leasePath, readLease, recordPath, type Teardown } from "./record";
-import type { Context } from "./surroundings";
+import { pause, type Context } from "./surroundings";
 import { classify, type Verdict } from "./verdict";
 
 export interface ReleaseOptions {
@@ -41,9 +41,9 @@ export async function drain(
   const limit = epochSeconds() + savingSeconds(first);
   let asked = false;
   for (
-    let seen = first, pause = 200;
+    let seen = first, pauseMs = 200;
     ;
-    seen = await observeOne(context, seen.lane, seen.attemptId), pause = Math.min(pause * 1.2, 3_000)
+    seen = await observeOne(context, seen.lane, seen.attemptId), pauseMs = Math.min(pauseMs * 1.2, 3_000)
   ) {
     const { stage } = classify(seen);
     if (stage === "ended" || stage === "unborn") return seen;
@@ -58,7 +58,7 @@ export async function drain(
         .setMetadataValue(seen.instance, METADATA_KEYS.stop, request)
         .then(() => true, unlessOvertaken);
     }
-    await sleep(pause);
+    await pause(context, pauseMs);
   }
 }
 

@@ -1,5 +1,6 @@
 import { homedir } from "node:os";
 import { join, resolve } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
 import { connectCloud, type Cloud, type Site } from "../cloud/cloud";
 import type { Environment } from "../cloud/endpoints";
 
@@ -11,7 +12,7 @@ export interface Surroundings {
   warn: (message: string) => void;
   /** Shows what is going on now, in place of the last such text, if a person is watching. */
   progress?: (text: string) => void;
-  /** Ends a wait or a followed log, for a caller that goes on living. */
+  /** Ends every wait, for a caller that outlives an interruption. */
   signal?: AbortSignal;
 }
 
@@ -24,6 +25,8 @@ export interface Context extends Surroundings {
 export function connect(surroundings: Surroundings, site: Site, namePrefix: string): Context {
   return { ...surroundings, site, namePrefix, cloud: connectCloud(site, surroundings.env) };
 }
+
+export const pause = ({ signal }: Surroundings, ms: number): Promise<void> => sleep(ms, undefined, { signal });
 
 export const lanesHome = (env: Environment): string => resolve(env.LANES_HOME || join(env.HOME || homedir(), ".lanes"));
 

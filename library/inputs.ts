@@ -1,4 +1,5 @@
 // What programs pass in. The keys are those of lanes.yaml, and go through the same checks.
+import { LaneError } from "../lanes/errors";
 import type { Options } from "../lanes/options";
 import type { Layer } from "../lanes/settings";
 
@@ -23,7 +24,16 @@ export interface LaneName {
   /** @example 7 */
   issue: number;
   /** Tells an issue's lanes apart: lower-case letters, digits and inner hyphens. @example "gpu" */
-  suffix?: string;
+  suffix?: string | null;
+}
+
+/** Left standing, these would end or repeat work at every call. */
+export const ONE_OFF_KEYS = ["replace", "requestId", "retryBootLoop", "force", "discardEvidence"] as const;
+export type OneOffKey = (typeof ONE_OFF_KEYS)[number];
+
+export function refuseKeys(values: object, keys: readonly string[], why: string): void {
+  const [key] = Object.entries(values).find(([name, value]) => keys.includes(name) && value !== undefined) ?? [];
+  if (key) throw new LaneError("invalid_settings", `The argument ${key} ${why}.`);
 }
 
 export const argumentLayer = (values: object, folder: string): Layer => ({

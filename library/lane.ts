@@ -5,22 +5,28 @@ import { LaneError } from "../lanes/errors";
 import { failProgram, LaneResource } from "../lanes/lane";
 import { laneId } from "../lanes/names";
 import { fileLayer, resolveSettings, variableLayer } from "../lanes/settings";
-import { argumentLayer, type LaneName, type LaneSettings } from "./inputs";
+import { argumentLayer, ONE_OFF_KEYS, refuseKeys, type LaneName, type LaneSettings, type OneOffKey } from "./inputs";
 
-type Inputs<T> = { [Key in keyof T]: pulumi.Input<NonNullable<T[Key]>> };
+type DeepInput<T> = pulumi.Input<T extends object ? { [Key in keyof T]: DeepInput<T[Key]> } : T>;
+type Inputs<T> = { [Key in keyof T]: DeepInput<NonNullable<T[Key]>> };
+
+/** The engine is the program's own, and nothing stays to relaunch. */
+const NOT_FOR_A_RESOURCE = ["retries", "stateBackend"] as const;
+type Refused = Exclude<OneOffKey, "requestId"> | (typeof NOT_FOR_A_RESOURCE)[number];
 
 /** The lane's name and its launch options. Any of them may be another resource's output, but none a Pulumi secret. */
-export interface LaneArgs extends Inputs<LaneName>, Inputs<Omit<LaneSettings, "env">> {
-  /** The workload's variables. For a secret, give its name in `secret`. @example { SEED: "1" } */
-  env?: pulumi.Input<Record<string, pulumi.Input<string>>>;
+export interface LaneArgs extends Inputs<LaneName>, Inputs<Omit<LaneSettings, Refused>> {
   /** Where lanes.yaml, `.env`, the default code and relative paths are looked for. @default the program's folder */
   folder?: string;
 }
 
 function planOf({ issue, suffix, folder: given = ".", ...settings }: pulumi.Unwrap<LaneArgs>): LanePlan {
+  const oneOff = ONE_OFF_KEYS.filter((key) => key !== "requestId");
+  refuseKeys(settings, oneOff, "would apply to every update. Set its LANES_ variable for one update instead");
+  refuseKeys(settings, NOT_FOR_A_RESOURCE, "has no meaning for a Lane");
   const folder = resolve(given);
   const layers = [argumentLayer(settings, folder), variableLayer(process.env, folder), fileLayer(folder)];
-  return { lane: laneId(issue, suffix), options: resolveSettings(layers).options, folder };
+  return { lane: laneId(issue, suffix ?? undefined), options: resolveSettings(layers).options, folder };
 }
 
 /**

@@ -6,68 +6,85 @@ import { asLaneError, LaneError } from "../lanes/errors";
 import { checkAttemptId, laneId } from "../lanes/names";
 import { epochSeconds } from "../lanes/record";
 import { withScratch } from "../lanes/scratch";
+import type { Surroundings } from "../lanes/surroundings";
 import { stopSandbox } from "../sandbox/control";
 import { audit, type AuditResult } from "../stacks/audit";
-import { DEFAULT_LIMITS } from "../stacks/audit-findings";
-import { cost } from "../stacks/cost";
+import { DEFAULT_LIMITS, type AuditRecord } from "../stacks/audit-findings";
+import { cost, type CostResult } from "../stacks/cost";
+import { deadlines } from "../stacks/deadlines";
 import { fetchRecord, type FetchResult } from "../stacks/fetch";
 import type { LaunchResult } from "../stacks/ladder-walk";
-import { dryRun, launch } from "../stacks/launch";
-import { list, type ListResult } from "../stacks/list";
+import { dryRun, launch, type DryRunResult } from "../stacks/launch";
+import { list, type ListResult, type ListedLane } from "../stacks/list";
 import { logs } from "../stacks/logs";
 import { cancelPlan, decideGate, planStatus } from "../stacks/plan/decide";
 import { readPlan, type Plan } from "../stacks/plan/read";
 import type { PlanResult } from "../stacks/plan/report";
 import { runPlan } from "../stacks/plan/run";
 import { poll, wait, type PollResult } from "../stacks/poll";
-import { rescue } from "../stacks/rescue";
+import { rescue, type RescueResult } from "../stacks/rescue";
 import { launchAndWait } from "../stacks/retries";
 import type { Outcome, Session, Target } from "../stacks/session";
 import { cancel, finalize, park, type TeardownResult } from "../stacks/teardown";
-import { argumentLayer, type Duration, type LaneName, type LaneSettings } from "./inputs";
-import { asSandboxError, open, sandboxFolder, type Caller, type Opening } from "./open";
+import type { Sentinel } from "../startup/record";
+import {
+  argumentLayer,
+  ONE_OFF_KEYS,
+  refuseKeys,
+  type Duration,
+  type LaneName,
+  type LaneSettings,
+  type OneOffKey,
+} from "./inputs";
+import { asSandboxError, open, sandboxFolder, type Opening } from "./open";
 
 export { LaneError };
 export type {
+  AuditRecord,
   AuditResult,
+  CostResult,
+  DryRunResult,
   Duration,
   FetchResult,
   LaneName,
   LaneSettings,
   LaunchResult,
-  ListResult,
-  PlanResult,
-  PollResult,
-  TeardownResult,
 };
+export type { ListedLane, ListResult, PlanResult, PollResult, RescueResult, Sentinel, TeardownResult };
 
 export interface LanesOptions {
   /** For every call. They outrank `LANES_*` variables and lanes.yaml. @example { project: "my-project" } */
-  settings?: LaneSettings;
+  settings?: Omit<LaneSettings, OneOffKey>;
   /** Use the local sandbox, and start it if need be. @default false */
   sandbox?: boolean;
   /** Where lanes.yaml, `.env`, the default code and relative paths are looked for. @default process.cwd() */
   folder?: string;
-  /** @default process.env */
-  env?: Environment;
+  /** Stands in for this process's variables. The workload's are the setting `env`. @default process.env */
+  processEnv?: Environment;
   /** Takes what the command line says on stderr, less the warnings. By default it is dropped. */
   onMessage?: (message: string) => void;
   /** @default console.warn */
   onWarning?: (message: string) => void;
-  /** Interrupts the calls under way, as Ctrl-C does a command. It never ends a VM. */
+}
+
+export interface Interruptible {
+  /**
+   * Interrupts the call, as Ctrl-C does a command: it rejects with the signal's reason, and is safe to repeat. What the
+   * cloud was already asked to do goes on, so a VM may exist after a launch, and may stop after a cancel.
+   */
   signal?: AbortSignal;
 }
 
-export interface AttemptName extends LaneName {
+export interface AttemptName extends LaneName, Interruptible {
   /** An earlier attempt. By default it is the latest. */
   attempt?: string;
 }
 
 /** `launchTimeout` limits each create. @default "300s" */
-export type LaunchArgs = LaneName & LaneSettings & { launchTimeout?: Duration };
+export type LaunchArgs = LaneName & LaneSettings & Interruptible & { launchTimeout?: Duration };
 export type EndArgs = AttemptName & Pick<LaneSettings, "force" | "discardEvidence">;
 
-export interface PlanRunOptions {
+export interface PlanRunOptions extends Interruptible {
   /** Start what can start, and return. */
   once?: boolean;
   /** Also run again what crashed, was rejected or was cancelled. */
@@ -89,20 +106,21 @@ const issueIn = (issue?: number): number | undefined => (issue === undefined ? u
 
 export class Lanes {
   readonly #options: LanesOptions;
-  readonly #caller: Caller;
+  readonly #surroundings: Surroundings;
 
   constructor(options: LanesOptions = {}) {
-    const { folder = ".", env = process.env, onMessage = () => undefined, onWarning = console.warn, signal } = options;
-    const until = (ms: number): AbortSignal =>
-      AbortSignal.any([AbortSignal.timeout(Math.ceil(Math.min(ms, 2 ** 31 - 1))), ...(signal ? [signal] : [])]);
-    const interrupted = (): boolean => signal?.aborted ?? false;
+    const { folder = ".", processEnv = process.env, onMessage = () => undefined, onWarning = console.warn } = options;
+    refuseKeys(options.settings ?? {}, ONE_OFF_KEYS, "applies to one call, so pass it there");
     this.#options = options;
-    this.#caller = { folder: resolve(folder), env, say: onMessage, warn: onWarning, signal, until, interrupted };
+    this.#surroundings = { folder: resolve(folder), env: processEnv, say: onMessage, warn: onWarning };
   }
 
   /** Starts a workload on a new VM, or reconnects to the same one: see `workload_dispatched`. */
-  launch({ launchTimeout, ...args }: LaunchArgs): Promise<LaunchResult> {
-    return this.#onLane(args, (session, { lane }) => launch(session, lane, secondsIn("launchTimeout", launchTimeout)));
+  launch({ launchTimeout, ...args }: Omit<LaunchArgs, "retries">): Promise<LaunchResult> {
+    return this.#onLane(args, (session, { lane }) => {
+      refuseKeys(args, ["retries"], "goes with launchAndWait, since something has to stay and relaunch");
+      return launch(session, lane, secondsIn("launchTimeout", launchTimeout));
+    });
   }
 
   /** Launches, waits for the verdict, and relaunches up to `retries` times if the cloud ends the attempt. */
@@ -121,7 +139,7 @@ export class Lanes {
   }
 
   /** What a launch would try, and at what price. It creates nothing. */
-  dryRun(args: LaneName & LaneSettings): Promise<Record<string, unknown>> {
+  dryRun(args: LaneName & LaneSettings & Interruptible): Promise<DryRunResult> {
     return this.#onLane(args, (session, { lane }) => dryRun(session, lane));
   }
 
@@ -171,40 +189,40 @@ export class Lanes {
   }
 
   /** Finishes a failed save from the kept disk. */
-  rescue(args: AttemptName & Pick<LaneSettings, "saveTimeout">): Promise<Record<string, unknown>> {
+  rescue(args: AttemptName & Pick<LaneSettings, "saveTimeout">): Promise<RescueResult> {
     return this.#onLane(args, (session, target) => resultOf(rescue(session, target)));
   }
 
   /** The lanes that were not torn down, or with `all` every one. */
-  list({ issue, all = false }: { issue?: number; all?: boolean } = {}): Promise<ListResult> {
-    return this.#run({}, (session) => list(session, { issue: issueIn(issue), all }));
+  list({ issue, all = false, signal }: { issue?: number; all?: boolean } & Interruptible = {}): Promise<ListResult> {
+    return this.#run({ signal }, (session) => list(session, { issue: issueIn(issue), all }));
   }
 
   /** All that bills in the project. With `delete`, what is ours and stale is deleted. */
-  audit(args: { delete?: boolean } = {}): Promise<AuditResult> {
-    return this.#run({}, (session) =>
+  audit(args: { delete?: boolean } & Interruptible = {}): Promise<AuditResult> {
+    return this.#run({ signal: args.signal }, (session) =>
       resultOf(audit(session, DEFAULT_LIMITS, args.delete === true && session.env.EPS_GCP_JANITOR_DRY_RUN !== "1")),
     );
   }
 
   /** An estimate for each issue, lane and attempt. */
-  cost({ issue, since }: { issue?: number; since?: Duration } = {}): Promise<Record<string, unknown>> {
-    return this.#run({}, (session) =>
+  cost({ issue, since, signal }: { issue?: number; since?: Duration } & Interruptible = {}): Promise<CostResult> {
+    return this.#run({ signal }, (session) =>
       cost(session, { issue: issueIn(issue), since: epochSeconds() - (secondsIn("since", since) ?? epochSeconds()) }),
     );
   }
 
   /** Goes on with a plan from its records, until it is done, has failed or waits at a gate. */
   runPlan(file: string, options: PlanRunOptions = {}): Promise<PlanResult> {
-    const { once = false, rerunFailed = false, waitAtGates = false, timeout } = options;
+    const { once = false, rerunFailed = false, waitAtGates = false, timeout, signal } = options;
     const how = { once, rerunFailed, waitAtGates, onProgress: () => undefined };
-    return this.#onPlan(file, (session, plan) =>
+    return this.#onPlan(file, { signal }, (session, plan) =>
       runPlan(session, plan, { ...how, timeoutSeconds: secondsIn("timeout", timeout) }),
     );
   }
 
   planStatus(file: string): Promise<PlanResult> {
-    return this.#onPlan(file, planStatus);
+    return this.#onPlan(file, {}, planStatus);
   }
 
   /** `lane` is its name in the plan, and may be left out while only one gate is open. */
@@ -212,7 +230,7 @@ export class Lanes {
     file: string,
     { lane, decision, note = "" }: { lane?: string; decision: "approved" | "rejected"; note?: string },
   ): Promise<PlanResult> {
-    return this.#onPlan(file, (session, plan) => {
+    return this.#onPlan(file, {}, (session, plan) => {
       // A decision is written once, so a wrong word must not get that far.
       if (!["approved", "rejected"].includes(decision))
         throw new LaneError("usage", "The argument decision must be approved or rejected.");
@@ -220,27 +238,32 @@ export class Lanes {
     });
   }
 
-  cancelPlan(file: string): Promise<PlanResult> {
-    return this.#onPlan(file, cancelPlan);
+  cancelPlan(file: string, { signal, force }: Pick<EndArgs, "signal" | "force"> = {}): Promise<PlanResult> {
+    return this.#onPlan(file, { signal, force }, cancelPlan);
   }
 
   /** False when none was running. */
   stopSandbox(): Promise<boolean> {
-    return stopSandbox(sandboxFolder(this.#caller.env)).catch(asSandboxError);
+    return stopSandbox(sandboxFolder(this.#surroundings.env)).catch(asSandboxError);
   }
 
   async #run<T>(
-    settings: object,
+    { signal, ...settings }: Interruptible & LaneSettings,
     work: (session: Session) => Promise<T>,
-    { target, folder = this.#caller.folder }: Pick<Opening, "target"> & { folder?: string } = {},
+    { target, folder = this.#surroundings.folder }: Pick<Opening, "target"> & { folder?: string } = {},
   ): Promise<T> {
-    const { sandbox, signal, settings: standing = {} } = this.#options;
     signal?.throwIfAborted();
-    const given = [argumentLayer(settings, this.#caller.folder), argumentLayer(standing, this.#caller.folder)];
+    const { sandbox, settings: standing = {} } = this.#options;
+    const given = [settings, standing].map((values) => argumentLayer(values, this.#surroundings.folder));
+    const { clear, ...limits } = deadlines(signal);
+    const caller = { ...this.#surroundings, ...limits, signal };
     try {
-      return await withScratch(async () => work(await open(this.#caller, { given, folder, sandbox, target })));
+      return await withScratch(async () => work(await open(caller, { given, folder, sandbox, target })));
     } catch (error) {
+      signal?.throwIfAborted();
       throw asLaneError(error) ?? error;
+    } finally {
+      clear();
     }
   }
 
@@ -248,13 +271,19 @@ export class Lanes {
     { issue, suffix, attempt, ...settings }: AttemptName,
     work: (session: Session, target: Target) => Promise<T>,
   ): Promise<T> {
-    const target = { lane: laneId(issue, suffix), attemptId: checkAttemptId(attempt) };
+    const target = { lane: laneId(issue, suffix ?? undefined), attemptId: checkAttemptId(attempt) };
     return this.#run(settings, (session) => work(session, target), { target });
   }
 
   /** Settings shape the lanes, so lanes.yaml is the one nearest to the plan. */
-  #onPlan(file: string, work: (session: Session, plan: Plan) => Promise<Outcome<PlanResult>>): Promise<PlanResult> {
-    const path = resolve(this.#caller.folder, file);
-    return this.#run({}, (session) => resultOf(work(session, readPlan(session, path))), { folder: dirname(path) });
+  #onPlan(
+    file: string,
+    settings: Interruptible & LaneSettings,
+    work: (session: Session, plan: Plan) => Promise<Outcome<PlanResult>>,
+  ): Promise<PlanResult> {
+    const path = resolve(this.#surroundings.folder, file);
+    return this.#run(settings, (session) => resultOf(work(session, readPlan(session, path))), {
+      folder: dirname(path),
+    });
   }
 }

@@ -98,7 +98,7 @@ async function survey(session: Session, limits: AuditLimits): Promise<Finding[]>
     listState(session),
   ]);
   const now = epochSeconds();
-  const inTurn = readingInTurn();
+  const [inTurn, fewAtOnce] = [readingInTurn(), pLimit(PARALLEL_LANES)];
   const vmsByName = groupBy(vms, ({ name }) => name);
   const disksByName = groupBy(disks, ({ name }) => name);
   const attemptsWithVm = new Set(vms.map(({ labels }) => labels[LABEL.attempt]));
@@ -148,7 +148,7 @@ async function survey(session: Session, limits: AuditLimits): Promise<Finding[]>
     })),
     ...(
       await Promise.all(
-        allSecrets.map((secret) => inTurn(() => ofSecret(secret).catch(unreadable(judgeSecret(secret, true, now))))),
+        allSecrets.map((secret) => fewAtOnce(() => ofSecret(secret).catch(unreadable(judgeSecret(secret, true, now))))),
       )
     ).flat(),
     ...(state?.locks ?? []).map((lock) => ({

@@ -1,5 +1,4 @@
 // Tries one rung after another until a VM runs, and says truthfully what came of it.
-import { setTimeout as sleep } from "node:timers/promises";
 import { formatDuration } from "../lanes/duration";
 import { EXIT, infraError, LaneError } from "../lanes/errors";
 import { bootDeaths, isBootLoop, reorder, type PastAttempt } from "../lanes/history";
@@ -8,6 +7,7 @@ import { laneFlags, regionOf } from "../lanes/names";
 import { observeOne, type Observation } from "../lanes/observe";
 import { release } from "../lanes/release";
 import { workloadDigest, type Request } from "../lanes/request";
+import { pause } from "../lanes/surroundings";
 import { classify, isFinal } from "../lanes/verdict";
 import type { EngineRun } from "./engine";
 import { handleOf } from "./handle";
@@ -98,9 +98,9 @@ export class LadderWalk {
       const round = this.tried.slice(first);
       const canImprove = round.some(({ outcome }) => outcome !== "not_offered");
       if (!canImprove || Date.now() >= limit || this.session.interrupted()) throw this.exhausted(round, canImprove);
-      const pause = Math.min(Math.max(1_000, (Date.now() - started) / 4), LONGEST_PAUSE_MS, limit - Date.now());
+      const pauseMs = Math.min(Math.max(1_000, (Date.now() - started) / 4), LONGEST_PAUSE_MS, limit - Date.now());
       this.session.say(`No capacity. Trying again for ${formatDuration((limit - Date.now()) / 1000)} more.`);
-      await sleep(pause);
+      await pause(this.session, pauseMs);
     }
   }
 

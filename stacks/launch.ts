@@ -46,8 +46,11 @@ export async function launch(
   return result;
 }
 
+export type DryRunResult = Awaited<ReturnType<typeof dryRun>>;
+
 /** What a launch would try, and at what price. It creates nothing. */
-export async function dryRun(session: Session, lane: LaneId): Promise<Record<string, unknown>> {
+// eslint-disable-next-line @typescript-eslint/explicit-function-return-type -- the literal is the type's definition
+export async function dryRun(session: Session, lane: LaneId) {
   checkOptions(session, lane, session.options);
   const ladder = buildLadder(await withZones(session, session.options)).map((rung) => ({
     machine_type: rung.machine.machineType,

@@ -1,8 +1,7 @@
-import { setTimeout as sleep } from "node:timers/promises";
 import { CloudError } from "../cloud/http";
 import { observeOne, type Observation } from "../lanes/observe";
 import { recordPath } from "../lanes/record";
-import type { Context } from "../lanes/surroundings";
+import { pause, type Context } from "../lanes/surroundings";
 import { classify, isFinal } from "../lanes/verdict";
 import { observeTarget, type Target } from "./session";
 
@@ -78,11 +77,7 @@ export async function logs(
   let seen = await observeTarget(context, target);
   const reader = new LogReader(context, seen, sink);
   let isWhole = false;
-  for (
-    let heardAt = Date.now(), first = true;
-    ;
-    first = false, await sleep(FOLLOW_PAUSE_MS, null, { signal: context.signal })
-  ) {
+  for (let heardAt = Date.now(), first = true; ; first = false, await pause(context, FOLLOW_PAUSE_MS)) {
     try {
       if (!first) seen = await observeOne(context, seen.lane, seen.attemptId);
       isWhole = await reader.readWhole(setup ? "setup.log" : "workload.log");

@@ -1,6 +1,5 @@
 import { existsSync, mkdirSync, readFileSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
-import { setTimeout as sleep } from "node:timers/promises";
 import { serverNow } from "../cloud/clock";
 import { CloudError } from "../cloud/http";
 import { formatDuration } from "../lanes/duration";
@@ -9,7 +8,7 @@ import { findKeptDisk } from "../lanes/kept-disk";
 import { stackName } from "../lanes/names";
 import { observeLane, type Observation } from "../lanes/observe";
 import { summarize, UNKNOWN_FIELDS, type Summary } from "../lanes/summary";
-import { lanesHome, type Context } from "../lanes/surroundings";
+import { pause, lanesHome, type Context } from "../lanes/surroundings";
 import { classify } from "../lanes/verdict";
 import { exists, unknownTargetError, type Outcome, type Target } from "./session";
 
@@ -28,10 +27,12 @@ export type PollResult = Pick<
   | "gate"
   | "sentinels"
   | "persist"
-> & { [Key in keyof Summary]?: Summary[Key] | null } & { retryable?: boolean; timed_out?: boolean } & Record<
-    string,
-    unknown
-  >;
+> & { [Key in keyof Summary]?: Summary[Key] | null } & {
+  new_milestone: boolean | null;
+  retryable?: boolean;
+  timed_out?: boolean;
+  failure_class?: "infra";
+};
 
 /** Compute Engine may stop a VM a little late, and its shutdown takes time. */
 const AFTER_DEADLINE_MS = 300_000;
@@ -132,8 +133,6 @@ export async function wait(context: Context, target: Target, timeoutSeconds?: nu
         exitCode: EXIT.tryAgain,
       };
     }
-    await sleep(Math.min(Math.max(500, (Date.now() - started) / 60), 15_000, limit - Date.now()), null, {
-      signal: context.signal,
-    });
+    await pause(context, Math.min(Math.max(500, (Date.now() - started) / 60), 15_000, limit - Date.now()));
   }
 }

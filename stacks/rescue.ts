@@ -1,5 +1,4 @@
 // Finishes a failed save: boots a copy of the kept disk on a small machine, whose guest saves and runs nothing.
-import { setTimeout as sleep } from "node:timers/promises";
 import { isStopped, type Instance } from "../cloud/compute-resources";
 import { CloudError } from "../cloud/http";
 import { readAttributes } from "../lanes/attributes";
@@ -13,6 +12,8 @@ import { epochSeconds, type Spec } from "../lanes/record";
 import { deleteVm, release, removeSecrets, stopVm } from "../lanes/release";
 import { readSecrets } from "../lanes/secrets";
 import { snapshotAttempt } from "../lanes/kept-disk";
+import type { Summary } from "../lanes/summary";
+import { pause } from "../lanes/surroundings";
 import { classify, isFinal } from "../lanes/verdict";
 import { guestMetadata } from "../startup/script";
 import { TOOL_VERSION } from "../startup/version";
@@ -91,7 +92,7 @@ async function startRescue(session: Session, seen: Observation, spec: Spec, save
     compute.insertInstance(spec.zone, rescueVm(session, seen, spec, saveSeconds, diskType));
   // The API's default is a hard disk. It is slow, but its quota is not the one that the kept disk takes.
   await boot("pd-balanced").catch((error: unknown) => {
-    if (!(error instanceof CloudError && error.message.includes("QUOTA_EXCEEDED"))) throw error;
+    if (!(error instanceof CloudError && /QUOTA_EXCEEDED|Quota '[^']*' exceeded/.test(error.message))) throw error;
     session.say(`Trying a slower disk, because ${error.message}`);
     return boot("pd-standard");
   });
@@ -103,16 +104,18 @@ async function awaitEnd(
   seconds: number,
 ): Promise<Instance | undefined> {
   const limit = epochSeconds() + seconds;
-  for (let pause = 300; ; pause = Math.min(pause * 1.1, 10_000)) {
+  for (let pauseMs = 300; ; pauseMs = Math.min(pauseMs * 1.1, 10_000)) {
     const vm = await session.cloud.compute.findInstance(place);
     if (!vm || isStopped(vm.status) || epochSeconds() > limit) return vm;
     const { phase, persist } = await readAttributes(session, vm);
     if (persist && persist !== "attempted" && phase !== "saving") return vm;
-    await sleep(pause);
+    await pause(session, pauseMs);
   }
 }
 
-export async function rescue(session: Session, target: Target): Promise<Outcome> {
+export type RescueResult = Summary & { rescued: boolean };
+
+export async function rescue(session: Session, target: Target): Promise<Outcome<RescueResult>> {
   const { compute } = session.cloud;
   const seen = await observeTarget(session, target);
   const { lane, attemptId, spec } = seen;

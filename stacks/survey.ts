@@ -3,7 +3,7 @@ import pLimit, { type Limit } from "p-limit";
 import type { Instance } from "../cloud/compute-resources";
 import { attemptOf, LABEL, stackName, tryParseStackName, type LaneId } from "../lanes/names";
 
-/** For work on lanes, which also calls Compute Engine, whose rate limits are low. */
+/** For work that lists or changes VMs for each lane, since Compute Engine's rate limits on those are low. */
 export const PARALLEL_LANES = 16;
 
 /** For reading records. At three small reads a lane, it stays near the 5,000 a second that a new bucket takes. */

@@ -21,7 +21,9 @@ export type TeardownResult = Partial<Omit<Summary, "attempt_id">> & {
   attempt_id: string | null;
   stack_removed: boolean;
   sidecar_finalized: string | null;
-} & Record<string, unknown>;
+  chosen_kind: "gcp";
+  pod_name: string | null;
+};
 
 async function removeStack(session: Session, lane: LaneId): Promise<boolean> {
   try {

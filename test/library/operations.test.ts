@@ -1,14 +1,16 @@
+import { spawnSync } from "node:child_process";
 import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect } from "chai";
 import { LaneError, Lanes } from "../../dist/library/operations";
 import { infoOf, OPTION_KEYS } from "../../lanes/options";
+import { ONE_OFF_KEYS } from "../../library/inputs";
 import { bootGuest } from "../support/guest";
 import { ROOT, sentinel } from "../support/rig";
 import { scenario } from "../support/scenario";
 
 const lanesOn = (rig, more = {}) =>
-  new Lanes({ env: rig.env, folder: rig.cwd, onWarning: (message) => rig.warnings.push(message), ...more });
+  new Lanes({ processEnv: rig.env, folder: rig.cwd, onWarning: (message) => rig.warnings.push(message), ...more });
 const failureOf = (call) =>
   call.then(
     (result) => expect.fail(`It resolved to ${JSON.stringify(result)}`),
@@ -52,7 +54,7 @@ describe("the library's operations", () => {
 
   scenario("reject bad input with a LaneError, and stop waiting on a signal without ending the VM", async (rig) => {
     const interrupt = new AbortController();
-    const lanes = lanesOn(rig, { signal: interrupt.signal });
+    const lanes = lanesOn(rig);
     const good = { issue: 8, intent: "cpu-small", workloadCmd: "true" };
     const plan = rig.write("plan.yaml", "issue: 9\nlanes: { a: { intent: cpu-small, workloadCmd: 'true' } }");
     for (const [call, reason, text] of [
@@ -61,6 +63,8 @@ describe("the library's operations", () => {
       [() => lanes.launch({ ...good, maxRunDuration: 3600 }), "invalid_settings", "The argument maxRunDuration"],
       [() => lanes.launch({ ...good, workload_cmd: "x" }), "invalid_settings", "Write workloadCmd"],
       [() => lanes.launchAndWait({ ...good, timeout: "soon" }), "invalid_settings", "The argument timeout"],
+      [() => lanes.launch({ ...good, retries: 2 }), "invalid_settings", "launchAndWait"],
+      [async () => lanesOn(rig, { settings: { replace: true } }), "invalid_settings", "applies to one call"],
       [() => lanes.poll({ issue: 8, attempt: "../x" }), "unknown_attempt", "not an attempt"],
       [() => lanes.cancel({ issue: 8 }), "missing_handle_sidecar", "no lane issue-8"],
       [() => lanes.decideGate(plan, { decision: "approve" }), "usage", "approved or rejected"],
@@ -77,10 +81,12 @@ describe("the library's operations", () => {
 
     await bootGuest(rig, "echo began; sleep 600");
     expect(await lanes.wait({ issue: 7, timeout: "1s" })).to.include({ timed_out: true, final: false });
-    const waiting = failureOf(lanes.wait({ issue: 7 }));
-    const following = failureOf(lanes.logs({ issue: 7, follow: true }, () => interrupt.abort()));
-    for (const error of await Promise.all([waiting, following])) expect(error.name).to.equal("AbortError");
-    expect(await rig.poll()).to.include({ status: "running", instance_status: "RUNNING" });
+    const waiting = failureOf(lanes.wait({ issue: 7, signal: interrupt.signal }));
+    const following = failureOf(
+      lanes.logs({ issue: 7, follow: true, signal: interrupt.signal }, () => interrupt.abort("enough")),
+    );
+    expect(await Promise.all([waiting, following])).to.deep.equal(["enough", "enough"]);
+    expect(await lanes.poll({ issue: 7, suffix: null })).to.include({ status: "running", instance_status: "RUNNING" });
   });
 
   scenario("hold a plan at an invalid sentinel, which may have been a gate, until it is decided", async (rig) => {
@@ -100,8 +106,18 @@ describe("the library's operations", () => {
     expect(rig.events("insert")).to.have.lengthOf(1);
   });
 
-  it("types every duration as text", () => {
+  it("know every duration, and every option that applies once", () => {
     const declared = /type DurationKey =([^;]*);/.exec(readFileSync(join(ROOT, "library/inputs.ts"), "utf8"))[1];
     expect(declared.match(/\w+/g)).to.have.members(OPTION_KEYS.filter((key) => infoOf(key).placeholder === "duration"));
+    expect(ONE_OFF_KEYS).to.have.members(OPTION_KEYS.filter((key) => infoOf(key).once));
+  });
+
+  it("keep a deadline through a garbage collection", () => {
+    const script = `
+      require(process.argv[1]).deadlines(new AbortController().signal).until(100).onabort = () => process.exit(7);
+      setTimeout(gc, 10);
+      setTimeout(() => undefined, 10_000);`;
+    const args = ["--expose-gc", "-e", script, join(ROOT, "dist/stacks/deadlines.js")];
+    expect(spawnSync(process.execPath, args).status).to.equal(7);
   });
 });
