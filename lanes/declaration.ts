@@ -173,7 +173,8 @@ export class Declaration {
     this.context.warn(reconnectNote(seen));
     const lease = this.lease({ ...this.target(attemptId), adopt: spec });
     new StartupScript(childName("script", attemptId), spec.guest, { parent: this.parent });
-    if (instance && verdict.stage !== "ended") {
+    // A queued VM has no disk yet, and Pulumi's gcp provider crashes on reading one without.
+    if (instance && verdict.stage !== "ended" && verdict.stage !== "pending") {
       const id = `projects/${spec.guest.project}/zones/${instance.zone}/instances/${instance.name}`;
       Instance.get(childName("vm", attemptId), id, undefined, { parent: this.parent, dependsOn: lease });
     }

@@ -28,7 +28,14 @@ export interface LaneName {
 }
 
 /** Left standing, these would end or repeat work at every call. */
-export const ONE_OFF_KEYS = ["replace", "requestId", "retryBootLoop", "force", "discardEvidence"] as const;
+export const ONE_OFF_KEYS = [
+  "replace",
+  "requestId",
+  "resumeFrom",
+  "retryBootLoop",
+  "force",
+  "discardEvidence",
+] as const;
 export type OneOffKey = (typeof ONE_OFF_KEYS)[number];
 
 export function refuseKeys(values: object, keys: readonly string[], why: string): void {

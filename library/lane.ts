@@ -12,7 +12,7 @@ type Inputs<T> = { [Key in keyof T]: DeepInput<NonNullable<T[Key]>> };
 
 /** The engine is the program's own, and nothing stays to relaunch. */
 const NOT_FOR_A_RESOURCE = ["retries", "stateBackend"] as const;
-type Refused = Exclude<OneOffKey, "requestId"> | (typeof NOT_FOR_A_RESOURCE)[number];
+type Refused = Exclude<OneOffKey, "requestId" | "resumeFrom"> | (typeof NOT_FOR_A_RESOURCE)[number];
 
 /** The lane's name and its launch options. Any of them may be another resource's output, but none a Pulumi secret. */
 export interface LaneArgs extends Inputs<LaneName>, Inputs<Omit<LaneSettings, Refused>> {
@@ -21,7 +21,7 @@ export interface LaneArgs extends Inputs<LaneName>, Inputs<Omit<LaneSettings, Re
 }
 
 function planOf({ issue, suffix, folder: given = ".", ...settings }: pulumi.Unwrap<LaneArgs>): LanePlan {
-  const oneOff = ONE_OFF_KEYS.filter((key) => key !== "requestId");
+  const oneOff = ONE_OFF_KEYS.filter((key) => key !== "requestId" && key !== "resumeFrom");
   refuseKeys(settings, oneOff, "would apply to every update. Set its LANES_ variable for one update instead");
   refuseKeys(settings, NOT_FOR_A_RESOURCE, "has no meaning for a Lane");
   const folder = resolve(given);

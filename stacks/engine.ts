@@ -1,6 +1,7 @@
 import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { setTimeout as sleep } from "node:timers/promises";
+import pidtree from "pidtree";
 import type { Environment } from "../cloud/endpoints";
 
 export interface EngineRun {
@@ -26,6 +27,15 @@ const ESCALATION: [NodeJS.Signals, waitMs: number][] = [
   ["SIGKILL", 0],
 ];
 
+/** An engine that is ended in a hurry leaves its plugins running, and the command plugin would never exit. */
+function killIfAlive(pid: number): void {
+  try {
+    process.kill(pid, "SIGKILL");
+  } catch (error) {
+    if ((error as NodeJS.ErrnoException).code !== "ESRCH") throw error;
+  }
+}
+
 /** Runs the engine once. It never outlives its signal by more than a few seconds. */
 export async function runEngine({ pulumi, args, folder, env, signal, echo }: EngineCall): Promise<EngineRun> {
   const child = spawn(pulumi, [...args, "--non-interactive", "--color", "never"], {
@@ -42,15 +52,24 @@ export async function runEngine({ pulumi, args, folder, env, signal, echo }: Eng
   }
   const exited = once(child, "exit");
   const closed = new Promise((resolve) => child.once("close", resolve));
+  const descendants = new Set<number>();
   const stop = (): void => {
     void (async () => {
-      for (const [name, waitMs] of ESCALATION) if (child.kill(name)) await sleep(waitMs, null, { ref: false });
+      for (const [name, waitMs] of ESCALATION) {
+        await pidtree(Number(child.pid)).then(
+          (pids) => pids.forEach((pid) => descendants.add(pid)),
+          (error: Error) => echo?.(`The engine's plugins could not be listed: ${error.message}\n`),
+        );
+        if (!child.kill(name)) return;
+        await sleep(waitMs, null, { ref: false });
+      }
     })();
   };
   if (signal.aborted) stop();
   signal.addEventListener("abort", stop);
   try {
     await exited;
+    descendants.forEach(killIfAlive);
     // A plugin that outlives the engine would hold its pipes open.
     await Promise.race([closed, sleep(1_000, null, { ref: false })]);
   } finally {

@@ -37,6 +37,11 @@ function removeAbandoned(workspaces: string): void {
 
 /** One lane's Pulumi stack, driven from a workspace that lasts for one command, so that commands share no files. */
 export class Stack {
+  /** Made by this command, and not yet updated. */
+  private isNew = false;
+  /** Another process has had the stack since the update began. */
+  private wasLocked = false;
+
   private constructor(
     private readonly session: Session,
     private readonly name: string,
@@ -98,7 +103,8 @@ export class Stack {
       folder,
       env: { ...this.env, ...env },
       signal,
-      echo: session.debug,
+      // An export is the whole state, and no message.
+      echo: args.includes("export") ? undefined : session.debug,
     });
   }
 
@@ -110,6 +116,7 @@ export class Stack {
       const locks = result.ok ? [] : locksIn(result.output);
       const live = locks.find((each) => !isDead(each));
       if (locks.length === 0) return result;
+      this.wasLocked = true;
       const held = `The stack ${this.name} is locked by ${(live ?? locks[0])?.holder}, for ${formatDuration((live ?? locks[0])?.ageSeconds ?? 0)} now.`;
       if (signal.aborted || Date.now() > limit) {
         const advice = "Run the command again. If that process is gone, run `pulumi cancel` on the stack.";
@@ -137,6 +144,7 @@ export class Stack {
   async createIfNew(): Promise<void> {
     const created = await this.run(["stack", "init", "--no-select"], this.session.until(SHORT_CALL_MS), SHORT_CALL_MS);
     if (!created.ok && !/already exists/.test(created.output)) throw this.failure(created, "stack_init_failed");
+    this.isNew = created.ok;
   }
 
   configure(values: Record<string, unknown>): void {
@@ -152,13 +160,22 @@ export class Stack {
   async up(signal: AbortSignal, env: Environment): Promise<EngineRun> {
     const update = (): Promise<EngineRun> =>
       this.run(["up", "--yes", "--skip-preview"], signal, Infinity, { ...env, [IF_LIVE_VARIABLE]: "leave" });
-    let result = await update();
+    // Beside the update, to take no time. An operation that is pending before it still is afterwards.
+    const [first, hadPending] = await Promise.all([update(), !this.isNew && this.hasPendingOperations()]);
+    let result = first;
     // The backend may never have had the stack, or a teardown or a sweep may have removed it.
     if (!result.ok && (/no stack named/.test(result.output) || REMOVED_MEANWHILE.test(result.output)))
       result = await this.createIfNew().then(update);
-    if (result.ok && /pending operations from previous deployment/.test(result.output))
+    if (result.ok && (hadPending || (this.wasLocked && (await this.hasPendingOperations()))))
       await this.clearPendingOperations();
+    this.isNew = false;
     return result;
+  }
+
+  /** If the state cannot be read, the update says why. */
+  private async hasPendingOperations(): Promise<boolean> {
+    const { output } = await this.once(["stack", "export"], this.session.until(SHORT_CALL_MS));
+    return output.includes('"pending_operations":');
   }
 
   /** A killed update leaves them. The update that has just ended went by the cloud, so they tell us nothing more. */

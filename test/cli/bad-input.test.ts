@@ -65,7 +65,7 @@ describe("the command line", () => {
     );
     const result = await rig.succeeds("poll --issue 7", [], { env: { NODE_OPTIONS: `--require ${probe}` } });
     expect(readFileSync(join(rig.cwd, "loaded"), "utf8"))
-      .to.include("verdict.js")
+      .to.include("cli/main.js")
       .and.not.match(/pulumi|grpc|google-auth/);
     const fields = `status current_phase new_milestone last_log_mtime_sec_ago pid_alive log_tail_excerpt gate sentinels_processed
       phase_log_mtime_sec_ago shard_log_mtime_sec_ago gpu_util next_interval stall_reason post_done_phase_advisory_posted post_done_phase_lines

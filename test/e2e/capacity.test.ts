@@ -97,7 +97,8 @@ describe("getting a machine", () => {
       reason: "gcloud_create_timeout_still_provisioning",
     });
     expect(await rig.poll()).to.include({ status: "running", current_phase: "pending" });
-    expect((await rig.launch("--issue 7 --intent eval", "true")).json).to.include({
+    const again = await rig.launch("--issue 7 --intent eval", "true");
+    expect(again.json, again.stderr).to.include({
       ok: true,
       reconnected: true,
       attempt_id: first.json.attempt_id,

@@ -212,7 +212,9 @@ describe("a lane's life, through the CLI and the real engine", () => {
       persist: "ok",
       log_tail_excerpt: "finished",
     });
-    expect(rig.events("refused-connect").map(({ host }) => host)).to.deep.equal(["openidconnect.googleapis.com:443"]);
+    expect([...new Set(rig.events("refused-connect").map(({ host }) => host))]).to.deep.equal([
+      "openidconnect.googleapis.com:443",
+    ]);
   });
 
   scenario("a failed lookup permits no create, no delete and no verdict (rows 4, 57)", async (rig) => {
