@@ -32,7 +32,7 @@ async function deleteAll({ compute }: Rig): Promise<void> {
   await Promise.all((await compute.listInstances()).map((vm) => compute.deleteInstance(vm)));
 }
 
-export const insert: Benchmark = (runs = 5) =>
+export const insert: Benchmark = (runs = 7) =>
   onSandbox(async (rig) => {
     const [lanes, baseline] = await inTurn(runs, [
       (round) => untilInserts(rig, 1, () => launch(rig, round + 1)),
@@ -56,7 +56,7 @@ function plainPulumi(rig: Rig, issue: number): (words: string) => Promise<unknow
     succeed(rig.toolchain.pulumi, `${words} --stack issue-${issue} --non-interactive`.split(" "), options);
 }
 
-export const whole: Benchmark = (runs = 3) =>
+export const whole: Benchmark = (runs = 5) =>
   onSandbox(async (rig) => {
     rig.write("train.py", "");
     const withLanes = async (round: number): Promise<number[]> => {

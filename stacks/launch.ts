@@ -31,6 +31,7 @@ export async function launch(
     ([key]) => !OPTION_KEYS.some((each) => each === key && infoOf(each).once),
   );
   const stack = await Stack.open(session, lane);
+  stack.isSettled = !creating && decision.attempt.ack !== undefined;
   // A lane that is held most likely has its stack. If not, the update finds that out, and makes it.
   await Promise.all([!view.lease?.held && stack.createIfNew(), creating && uploadCode(session, request)]);
   stack.configure(Object.fromEntries(lasting));

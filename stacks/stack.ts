@@ -23,6 +23,8 @@ const DESTROY_MS = 600_000;
 /** How the engine fails when another one removes the stack after it has been selected. It may even crash. */
 const REMOVED_MEANWHILE = /failed to load checkpoint|encountered a fatal error/;
 const ABANDONED_MS = 86_400_000;
+/** The sandbox's engine is too old to take the salt from the state. With one salt throughout it derives one key. */
+const EMPTY_PASSPHRASE_SALT = "v1:t3MpyGUPGv0=:v1:s85LWCq29L5ceXHo:b90cjcneqRWCzc9HTJplghP6JVMoXA==";
 const yamlMap = z.record(z.string(), z.unknown());
 const readYaml = (path: string): Record<string, unknown> =>
   existsSync(path) ? yamlMap.parse(parse(readFileSync(path, "utf8")) ?? {}) : {};
@@ -37,8 +39,8 @@ function removeAbandoned(workspaces: string): void {
 
 /** One lane's Pulumi stack, driven from a workspace that lasts for one command, so that commands share no files. */
 export class Stack {
-  /** Made by this command, and not yet updated. */
-  private isNew = false;
+  /** It is new, or its last update is known to have got to its end. Either way no operation is pending. */
+  isSettled = false;
   /** Another process has had the stack since the update began. */
   private wasLocked = false;
 
@@ -87,11 +89,15 @@ export class Stack {
       // The state holds no secret.
       ...(session.env.PULUMI_CONFIG_PASSPHRASE_FILE ? {} : { PULUMI_CONFIG_PASSPHRASE: "" }),
       PULUMI_SKIP_UPDATE_CHECK: "true",
+      // A new workspace knows no secrets provider. The engine would replace the stack's, and derive a second key.
+      PULUMI_FALLBACK_TO_STATE_SECRETS_MANAGER: "true",
       ...session.env,
       ...(session.options.stateBackend ? { PULUMI_BACKEND_URL: session.options.stateBackend } : {}),
       PATH: pathWith(toolchain, session.env),
       [HANDOFF_VARIABLE]: folder,
     };
+    if (toolchain.kind === "conda-forge" && env.PULUMI_CONFIG_PASSPHRASE === "")
+      writeFileSync(join(folder, `Pulumi.${name}.yaml`), toYaml({ encryptionsalt: EMPTY_PASSPHRASE_SALT }));
     return new Stack(session, name, toolchain.pulumi, env, folder);
   }
 
@@ -144,7 +150,7 @@ export class Stack {
   async createIfNew(): Promise<void> {
     const created = await this.run(["stack", "init", "--no-select"], this.session.until(SHORT_CALL_MS), SHORT_CALL_MS);
     if (!created.ok && !/already exists/.test(created.output)) throw this.failure(created, "stack_init_failed");
-    this.isNew = created.ok;
+    this.isSettled = created.ok;
   }
 
   configure(values: Record<string, unknown>): void {
@@ -161,14 +167,14 @@ export class Stack {
     const update = (): Promise<EngineRun> =>
       this.run(["up", "--yes", "--skip-preview"], signal, Infinity, { ...env, [IF_LIVE_VARIABLE]: "leave" });
     // Beside the update, to take no time. An operation that is pending before it still is afterwards.
-    const [first, hadPending] = await Promise.all([update(), !this.isNew && this.hasPendingOperations()]);
+    const [first, hadPending] = await Promise.all([update(), !this.isSettled && this.hasPendingOperations()]);
     let result = first;
     // The backend may never have had the stack, or a teardown or a sweep may have removed it.
     if (!result.ok && (/no stack named/.test(result.output) || REMOVED_MEANWHILE.test(result.output)))
       result = await this.createIfNew().then(update);
     if (result.ok && (hadPending || (this.wasLocked && (await this.hasPendingOperations()))))
       await this.clearPendingOperations();
-    this.isNew = false;
+    this.isSettled = false;
     return result;
   }
 
