@@ -74,7 +74,7 @@ export const smallFiles: Benchmark = async (runs = 3) => {
   return [{ what: "saving 10,000 files of 4 KB", unit: "s", lanes, target: 10 }];
 };
 
-export const largeFile: Benchmark = async (runs = 3) => {
+export const largeFile: Benchmark = async (runs = 5) => {
   const make = (path: string): string => `head -c ${LARGE_BYTES} /dev/urandom >${path}`;
   const slowly = <T>(work: (rig: Rig) => Promise<T>): Promise<T> =>
     onSandbox(work, (rig) => rig.fault("store-slow", { who: "all", "bytes-per-second": STORE_BYTES_PER_SECOND }));

@@ -5,11 +5,11 @@ import { CloudError } from "../cloud/http";
 import { infraError } from "./errors";
 import { attemptLabels, LABEL, snapshotName, type LaneId } from "./names";
 import type { Observation } from "./observe";
+import { DEFAULT_KEEP_SECONDS } from "./options";
 import { epochSeconds, isoTime } from "./record";
 import type { Context } from "./surroundings";
 import { type Verdict } from "./verdict";
 
-export const DEFAULT_KEEP_SECONDS = 72 * 3_600;
 const SNAPSHOT_LIMIT_SECONDS = 1_200;
 
 export interface KeptDisk {

@@ -24,6 +24,7 @@ const setting = { scope: "setting" } as const;
 const repeatable = { repeatable: true };
 const once = { once: true };
 
+export const DEFAULT_KEEP_SECONDS = 72 * 3_600;
 export const PROVISIONING_MODELS = ["STANDARD", "SPOT", "FLEX_START"] as const;
 export type ProvisioningModel = (typeof PROVISIONING_MODELS)[number];
 
@@ -272,7 +273,12 @@ export const optionsSchema = z.strictObject({
     setting,
   ),
   serviceAccount: option(resourcePath.optional(), "the VMs' service account", "email", setting),
-  keepDiskFor: option(value.duration(0).default(72 * 3_600), "how long unsaved evidence is kept", "duration", setting),
+  keepDiskFor: option(
+    value.duration(0).default(DEFAULT_KEEP_SECONDS),
+    "how long unsaved evidence is kept",
+    "duration",
+    setting,
+  ),
 });
 
 export type Options = z.infer<typeof optionsSchema>;

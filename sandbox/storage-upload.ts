@@ -1,5 +1,5 @@
 import { createHash, randomUUID } from "node:crypto";
-import { appendFileSync, writeFileSync } from "node:fs";
+import { closeSync, openSync, writeFileSync, writevSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 import { z } from "zod";
 import { invalid, parse, readBody, type Call } from "./http";
@@ -16,7 +16,8 @@ export async function throttle(fault: { "bytes-per-second": number } | undefined
   // A little credit makes up for timers that fire late.
   const until = Math.max(busyUntil.get(fault) ?? 0, Date.now() - 20) + (bytes * 1000) / fault["bytes-per-second"];
   busyUntil.set(fault, until);
-  if (until > Date.now()) await sleep(until - Date.now());
+  // A timer for every chunk would cost a fast link more than its bytes do.
+  if (until > Date.now() + 4) await sleep(until - Date.now());
 }
 
 const objectMetadata = z.object({
@@ -55,10 +56,16 @@ export class Upload {
     return this.hash.copy().digest("base64");
   }
 
-  keep(bytes: Buffer): void {
-    appendFileSync(this.world.path("objects", this.blob), bytes);
-    this.hash.update(bytes);
-    this.size += bytes.length;
+  keep(...parts: Buffer[]): void {
+    const file = openSync(this.world.path("objects", this.blob), "a");
+    try {
+      const size = parts.reduce((sum, part) => sum + part.length, 0);
+      if (size > 0 && writevSync(file, parts) !== size) throw new Error("The sandbox's disk is full");
+      for (const part of parts) this.hash.update(part);
+      this.size += size;
+    } finally {
+      closeSync(file);
+    }
   }
 
   /** Takes a request's body, which begins at byte `first` of the object, and keeps what lies before `limit`. */
@@ -70,27 +77,26 @@ export class Upload {
   ): Promise<void> {
     const slow = this.world.faults.take("store-slow", facts);
     const cut = Number(call.request.headers["content-length"]) > QUANTUM && this.world.faults.take("store-cut", facts);
+    const piece = Math.max(16_384, Math.floor((slow?.["bytes-per-second"] ?? 0) / 100));
     let position = first;
     let held: Buffer[] = [];
     let heldUpTo = this.size;
     for await (const chunk of call.request as AsyncIterable<Buffer>) {
       // In small pieces, so that a large request cannot book the link for long, or at all once its sender has left.
-      for (let sent = 0; slow && sent < chunk.length && !call.request.socket.destroyed; sent += 16_384) {
-        await throttle(slow, Math.min(16_384, chunk.length - sent));
-      }
+      for (let sent = 0; slow && sent < chunk.length && !call.request.socket.destroyed; sent += piece)
+        await throttle(slow, Math.min(piece, chunk.length - sent));
       // Bytes that are sent again are ignored.
       const fresh = chunk.subarray(Math.max(0, heldUpTo - position), Math.max(0, limit - position));
       position += chunk.length;
-      held.push(fresh);
       heldUpTo += fresh.length;
-      if (heldUpTo - this.size >= QUANTUM) {
-        const bytes = Buffer.concat(held);
-        const whole = bytes.length - (bytes.length % QUANTUM);
-        this.keep(bytes.subarray(0, whole));
-        held = [bytes.subarray(whole)];
+      if (heldUpTo - this.size < QUANTUM) held.push(fresh);
+      else {
+        const whole = fresh.length - ((heldUpTo - this.size) % QUANTUM);
+        this.keep(...held, fresh.subarray(0, whole));
+        held = [fresh.subarray(whole)];
       }
       if (cut && position - first >= cut["after-bytes"]) call.request.destroy(new Error("cut by a fault"));
     }
-    this.keep(Buffer.concat(held));
+    this.keep(...held);
   }
 }
