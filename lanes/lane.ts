@@ -37,7 +37,7 @@ export class LaneResource extends pulumi.ComponentResource {
     const declared = pulumi.all([origin, this.urn]).apply(async ([known]) => {
       try {
         // In a function, because Pulumi would wait for every output within an object, and so for the VM.
-        const outputs = await new Declaration(this, known as LanePlan, origin).declare();
+        const outputs = await new Declaration(this, known, origin).declare();
         return () => outputs;
       } catch (error) {
         return failProgram(error);

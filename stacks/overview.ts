@@ -48,7 +48,7 @@ const viewOf = ({ options }: Session, seen: Observation): AttemptView => ({
 async function findLeaks(session: Session): Promise<Overview["leaks"]> {
   try {
     const { result } = await audit({ ...session, warn: () => undefined }, DEFAULT_LIMITS, false);
-    return (result.records as AuditRecord[]).filter(({ reason }) => !HARMLESS.includes(reason));
+    return result.records.filter(({ reason }) => !HARMLESS.includes(reason));
   } catch (error) {
     const known = asLaneError(error);
     if (!known) throw error;
