@@ -216,9 +216,12 @@ export class Lanes {
   runPlan(file: string, options: PlanRunOptions = {}): Promise<PlanResult> {
     const { once = false, rerunFailed = false, waitAtGates = false, timeout, signal } = options;
     const how = { once, rerunFailed, waitAtGates, onProgress: () => undefined };
-    return this.#onPlan(file, { signal }, (session, plan) =>
-      runPlan(session, plan, { ...how, timeoutSeconds: secondsIn("timeout", timeout) }),
-    );
+    return this.#onPlan(file, { signal }, async (session, plan) => {
+      const outcome = await runPlan(session, plan, { ...how, timeoutSeconds: secondsIn("timeout", timeout) });
+      // The runner answers an interruption by returning early.
+      signal?.throwIfAborted();
+      return outcome;
+    });
   }
 
   planStatus(file: string): Promise<PlanResult> {

@@ -1,6 +1,9 @@
 import type { Session } from "./session";
 
-/** Signals that fire after their time, or with `signal`. They have timers of their own, since the garbage collector may take an `AbortSignal.timeout` before it has fired. */
+/**
+ * Signals that fire after their time, or with `signal`. They have timers of their own, since the garbage collector may
+ * take an `AbortSignal.timeout` before it has fired.
+ */
 export function deadlines(
   signal: AbortSignal | undefined,
 ): Pick<Session, "until" | "interrupted"> & { clear: () => void } {

@@ -103,6 +103,10 @@ describe("the library's operations", () => {
     expect(held.lanes[0].gate).to.include("invalid sentinel issue-7-gate.json");
     const decided = await lanes.decideGate("plan.yaml", { decision: "approved" });
     expect(decided.lanes.map(({ state }) => state)).to.deep.equal(["approved", "ready"]);
+    const interrupt = new AbortController();
+    const running = failureOf(lanes.runPlan("plan.yaml", { signal: interrupt.signal }));
+    interrupt.abort("enough");
+    expect(await running).to.equal("enough");
     expect(rig.events("insert")).to.have.lengthOf(1);
   });
 
