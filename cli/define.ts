@@ -1,7 +1,7 @@
 // What every command has in common: its flags, and how its result or failure is printed.
 import { Option, type Command } from "commander";
-import { parseDuration } from "../lanes/duration";
-import { LaneError } from "../lanes/errors";
+import { secondsIn } from "../lanes/duration";
+import { checkIssue } from "../lanes/names";
 import { flagOf, infoOf, OPTION_KEYS, type OptionKey } from "../lanes/options";
 import type { Outcome } from "../stacks/session";
 import { failureOutcome, print, say, type Render } from "./output";
@@ -46,15 +46,10 @@ export function withLane(command: Command, { existing = true } = {}): Command {
   return command;
 }
 
-export function secondsFlag(flags: Flags, key: string): number | undefined {
-  if (flags[key] === undefined) return undefined;
-  const seconds = parseDuration(flags[key] as string);
-  if (seconds !== undefined) return seconds;
-  throw new LaneError(
-    "invalid_settings",
-    `${flagOf(key)} must be a duration with units, such as 90s or 2h, but is ${JSON.stringify(flags[key])}.`,
-  );
-}
+export const secondsFlag = (flags: Flags, key: string): number | undefined =>
+  secondsIn(flagOf(key), flags[key] as string | undefined);
+
+export const issueFlag = ({ issue }: Flags): number | undefined => checkIssue(issue as string | undefined);
 
 export function withExamples(command: Command, examples: string[]): Command {
   return command.addHelpText(

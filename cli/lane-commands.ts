@@ -2,13 +2,12 @@
 import { resolve } from "node:path";
 import { Option, type Command } from "commander";
 import { LaneError } from "../lanes/errors";
-import { laneId } from "../lanes/names";
 import { commandLine } from "../lanes/shell";
 import { DEFAULT_LIMITS } from "../stacks/audit-findings";
 import { poll, wait } from "../stacks/poll";
 import type { Outcome, Session } from "../stacks/session";
 import type { TeardownTarget } from "../stacks/teardown";
-import { addOptions, define, keysIn, secondsFlag, withLane, withSite, type Action } from "./define";
+import { addOptions, define, issueFlag, keysIn, secondsFlag, withLane, withSite, type Action } from "./define";
 import { warn, writeOut } from "./output";
 import * as render from "./render";
 import { openSession, targetOf, type Flags } from "./session";
@@ -206,7 +205,7 @@ function defineProjectWide(program: Command): void {
     ),
     "lanes list --issue 7",
     async (flags) => {
-      const issue = flags.issue === undefined ? undefined : laneId(flags.issue as string).issue;
+      const issue = issueFlag(flags);
       return {
         result: await (
           await import("../stacks/list.js")
@@ -233,8 +232,7 @@ function defineProjectWide(program: Command): void {
         maxAgeHours: numberFlag(flags, "maxAgeHours", "--max-age-hours"),
         terminalPhaseMaxAgeMin: numberFlag(flags, "terminalPhaseMaxAgeMin", "--terminal-phase-max-age-min"),
       };
-      const shouldDelete = flags.delete === true && process.env.EPS_GCP_JANITOR_DRY_RUN !== "1";
-      return (await import("../stacks/audit.js")).audit(await openSession(flags), limits, shouldDelete);
+      return (await import("../stacks/audit.js")).audit(await openSession(flags), limits, flags.delete === true);
     },
     { render: render.audit },
   );

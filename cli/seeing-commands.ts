@@ -1,13 +1,9 @@
 import type { Command } from "commander";
 import { LaneError } from "../lanes/errors";
-import { laneId } from "../lanes/names";
 import { epochSeconds } from "../lanes/record";
-import { define, secondsFlag, withLane, withSite } from "./define";
+import { define, issueFlag, secondsFlag, withLane, withSite } from "./define";
 import * as render from "./render";
-import { openSession, targetOf, type Flags } from "./session";
-
-const issueOf = ({ issue }: Flags): number | undefined =>
-  issue === undefined ? undefined : laneId(issue as string).issue;
+import { openSession, targetOf } from "./session";
 
 export function defineSeeingCommands(program: Command): void {
   const command = (name: string, description: string): Command =>
@@ -25,7 +21,7 @@ export function defineSeeingCommands(program: Command): void {
       return {
         result: await (
           await import("../stacks/cost.js")
-        ).cost(await openSession(flags), { issue: issueOf(flags), since }),
+        ).cost(await openSession(flags), { issue: issueFlag(flags), since }),
       };
     },
     { render: render.cost },
@@ -39,7 +35,7 @@ export function defineSeeingCommands(program: Command): void {
     async (flags) => {
       const port = /^\d{1,5}$/.test(flags.port as string) ? Number(flags.port) : Infinity;
       if (port > 65_535) throw new LaneError("invalid_settings", "--port must be a number up to 65535.");
-      const scope = { issue: issueOf(flags), seconds: Number(secondsFlag(flags, "since")) };
+      const scope = { issue: issueFlag(flags), seconds: Number(secondsFlag(flags, "since")) };
       const { serveDashboard } = await import("./dashboard/server.js");
       return { result: { ok: true, url: await serveDashboard(await openSession(flags), scope, port) } };
     },

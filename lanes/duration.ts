@@ -1,3 +1,5 @@
+import { LaneError } from "./errors";
+
 const UNITS: [RegExp, number][] = [
   [/^(d|days?)$/, 86_400],
   [/^(h|hrs?|hours?)$/, 3_600],
@@ -23,4 +25,13 @@ export function formatDuration(seconds: number): string {
   const counts = { d: whole / 86_400, h: (whole / 3_600) % 24, m: (whole / 60) % 60, s: whole % 60 };
   const parts = Object.entries(counts).flatMap(([unit, count]) => (count >= 1 ? [`${Math.floor(count)}${unit}`] : []));
   return parts.join("") || "0s";
+}
+
+/** For a duration that is no option, such as a time-out. `name` is how the caller gave it. */
+export function secondsIn(name: string, given: string | undefined): number | undefined {
+  if (given === undefined) return undefined;
+  const seconds = parseDuration(String(given));
+  if (seconds !== undefined) return seconds;
+  const problem = `must be a duration with units, such as 90s or 2h, but is ${JSON.stringify(given)}`;
+  throw new LaneError("invalid_settings", `${name} ${problem}.`);
 }

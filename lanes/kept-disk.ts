@@ -8,7 +8,7 @@ import type { Observation } from "./observe";
 import { DEFAULT_KEEP_SECONDS } from "./options";
 import { epochSeconds, isoTime } from "./record";
 import type { Context } from "./surroundings";
-import { type Verdict } from "./verdict";
+import type { Verdict } from "./verdict";
 
 const SNAPSHOT_LIMIT_SECONDS = 1_200;
 

@@ -41,6 +41,9 @@ export function laneId(issue: string | number, suffix?: string): LaneId {
   return { issue: Number(issue), suffix };
 }
 
+export const checkIssue = (given: string | number | undefined): number | undefined =>
+  given === undefined ? undefined : laneId(given).issue;
+
 export function checkAttemptId(given: string | undefined): string | undefined {
   if (given === undefined || ATTEMPT_ID.test(given)) return given;
   throw new LaneError("unknown_attempt", `${JSON.stringify(given)} is not an attempt's id.`);

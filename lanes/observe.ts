@@ -2,7 +2,7 @@
 import { hostname } from "node:os";
 import type { z } from "zod";
 import { isStopped, type Instance, type Operation } from "../cloud/compute-resources";
-import { resultSchema, statusSchema, type Status } from "../startup/record";
+import { resultSchema, statusSchema, type Sentinel, type Status } from "../startup/record";
 import { readAttributes } from "./attributes";
 import { LaneError } from "./errors";
 import { attemptOf, instanceName, stackName, type LaneId } from "./names";
@@ -31,6 +31,8 @@ export interface Observation {
 
 /** The guest's latest word on itself. */
 export const latestStatus = ({ result, status }: Observation): Status | undefined => result?.status ?? status;
+
+export const sentinelsOf = (seen: Observation): Sentinel[] => latestStatus(seen)?.sentinels ?? [];
 
 export interface LaneView {
   lease?: Lease;

@@ -12,7 +12,7 @@ export interface Surroundings {
   warn: (message: string) => void;
   /** Shows what is going on now, in place of the last such text, if a person is watching. */
   progress?: (text: string) => void;
-  /** Ends every wait, for a caller that outlives an interruption. */
+  /** Ends each `pause`, for a caller that outlives an interruption. */
   signal?: AbortSignal;
 }
 

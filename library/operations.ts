@@ -1,9 +1,9 @@
 // Lanes' commands, as methods. Each resolves to the JSON that its command prints, or rejects with a LaneError.
 import { dirname, resolve } from "node:path";
 import type { Environment } from "../cloud/endpoints";
-import { parseDuration } from "../lanes/duration";
+import { secondsIn } from "../lanes/duration";
 import { asLaneError, LaneError } from "../lanes/errors";
-import { checkAttemptId, laneId } from "../lanes/names";
+import { checkAttemptId, checkIssue, laneId } from "../lanes/names";
 import { epochSeconds } from "../lanes/record";
 import { withScratch } from "../lanes/scratch";
 import type { Surroundings } from "../lanes/surroundings";
@@ -95,14 +95,10 @@ export interface PlanRunOptions extends Interruptible {
   timeout?: Duration;
 }
 
-function secondsIn(name: string, duration: Duration | undefined): number | undefined {
-  const seconds = duration === undefined ? undefined : parseDuration(String(duration));
-  if (duration === undefined || seconds !== undefined) return seconds;
-  throw new LaneError("invalid_settings", `The argument ${name} must be a duration with units, such as 90s or 2h.`);
-}
+const secondsOf = (name: string, given: Duration | undefined): number | undefined =>
+  secondsIn(`The argument ${name}`, given);
 
 const resultOf = async <T>(outcome: Promise<Outcome<T>>): Promise<T> => (await outcome).result;
-const issueIn = (issue?: number): number | undefined => (issue === undefined ? undefined : laneId(issue).issue);
 
 export class Lanes {
   readonly #options: LanesOptions;
@@ -119,7 +115,7 @@ export class Lanes {
   launch({ launchTimeout, ...args }: Omit<LaunchArgs, "retries">): Promise<LaunchResult> {
     return this.#onLane(args, (session, { lane }) => {
       refuseKeys(args, ["retries"], "goes with launchAndWait, since something has to stay and relaunch");
-      return launch(session, lane, secondsIn("launchTimeout", launchTimeout));
+      return launch(session, lane, secondsOf("launchTimeout", launchTimeout));
     });
   }
 
@@ -131,8 +127,8 @@ export class Lanes {
   }: LaunchArgs & { timeout?: Duration }): Promise<PollResult & { workload_dispatched: boolean; attempts: string[] }> {
     return this.#onLane(args, (session, { lane }) => {
       const limits = {
-        timeout: secondsIn("timeout", timeout),
-        launchTimeout: secondsIn("launchTimeout", launchTimeout),
+        timeout: secondsOf("timeout", timeout),
+        launchTimeout: secondsOf("launchTimeout", launchTimeout),
       };
       return resultOf(launchAndWait(session, lane, limits));
     });
@@ -150,7 +146,7 @@ export class Lanes {
 
   /** A final verdict, or the latest one with `timed_out: true`. By default it waits until the VM's deadline. */
   wait({ timeout, ...args }: AttemptName & { timeout?: Duration }): Promise<PollResult> {
-    return this.#onLane(args, (session, target) => resultOf(wait(session, target, secondsIn("timeout", timeout))));
+    return this.#onLane(args, (session, target) => resultOf(wait(session, target, secondsOf("timeout", timeout))));
   }
 
   /** Hands the workload's output, or with `setup` the setup's, to `onBytes`, and waits for what that returns. */
@@ -195,20 +191,23 @@ export class Lanes {
 
   /** The lanes that were not torn down, or with `all` every one. */
   list({ issue, all = false, signal }: { issue?: number; all?: boolean } & Interruptible = {}): Promise<ListResult> {
-    return this.#run({ signal }, (session) => list(session, { issue: issueIn(issue), all }));
+    return this.#run({ signal }, (session) => list(session, { issue: checkIssue(issue), all }));
   }
 
   /** All that bills in the project. With `delete`, what is ours and stale is deleted. */
   audit(args: { delete?: boolean } & Interruptible = {}): Promise<AuditResult> {
     return this.#run({ signal: args.signal }, (session) =>
-      resultOf(audit(session, DEFAULT_LIMITS, args.delete === true && session.env.EPS_GCP_JANITOR_DRY_RUN !== "1")),
+      resultOf(audit(session, DEFAULT_LIMITS, args.delete === true)),
     );
   }
 
   /** An estimate for each issue, lane and attempt. */
   cost({ issue, since, signal }: { issue?: number; since?: Duration } & Interruptible = {}): Promise<CostResult> {
     return this.#run({ signal }, (session) =>
-      cost(session, { issue: issueIn(issue), since: epochSeconds() - (secondsIn("since", since) ?? epochSeconds()) }),
+      cost(session, {
+        issue: checkIssue(issue),
+        since: epochSeconds() - (secondsOf("since", since) ?? epochSeconds()),
+      }),
     );
   }
 
@@ -217,7 +216,7 @@ export class Lanes {
     const { once = false, rerunFailed = false, waitAtGates = false, timeout, signal } = options;
     const how = { once, rerunFailed, waitAtGates, onProgress: () => undefined };
     return this.#onPlan(file, { signal }, async (session, plan) => {
-      const outcome = await runPlan(session, plan, { ...how, timeoutSeconds: secondsIn("timeout", timeout) });
+      const outcome = await runPlan(session, plan, { ...how, timeoutSeconds: secondsOf("timeout", timeout) });
       // The runner answers an interruption by returning early.
       signal?.throwIfAborted();
       return outcome;

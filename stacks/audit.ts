@@ -200,8 +200,9 @@ export type AuditResult = {
 export async function audit(
   session: Session,
   limits: AuditLimits,
-  shouldDelete: boolean,
+  askedToDelete: boolean,
 ): Promise<Outcome<AuditResult>> {
+  const shouldDelete = askedToDelete && session.env.EPS_GCP_JANITOR_DRY_RUN !== "1";
   const findings = await survey(session, limits).catch((error: unknown) => {
     if (!(error instanceof CloudError)) throw error;
     const fields = { list_rc: 1, list_stderr: error.message, records: [], retryable: true };

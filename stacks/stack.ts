@@ -1,5 +1,5 @@
-import { existsSync, mkdirSync, readdirSync, readFileSync, rmSync, statSync, writeFileSync } from "node:fs";
-import { join } from "node:path";
+import { existsSync, readdirSync, readFileSync, rmSync, statSync, writeFileSync } from "node:fs";
+import { dirname, join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { parse } from "yaml";
 import { z } from "zod";
@@ -10,13 +10,12 @@ import { EXIT, infraError, type LaneError } from "../lanes/errors";
 import { HANDOFF_VARIABLE, readReports, reportedError } from "../lanes/handoff";
 import { IF_LIVE_VARIABLE } from "../lanes/hooks";
 import { stackName, type LaneId } from "../lanes/names";
-import { scratchFolder } from "../lanes/scratch";
-import { lanesHome } from "../lanes/surroundings";
 import { PACKAGE_ROOT } from "../startup/version";
 import { errorsIn, runEngine, type EngineRun } from "./engine";
 import { isDead, locksIn } from "./locks";
 import type { Session } from "./session";
 import { findToolchain, pathWith } from "./toolchain";
+import { newWorkspace } from "./workspace";
 
 const SHORT_CALL_MS = 120_000;
 const DESTROY_MS = 600_000;
@@ -76,10 +75,8 @@ export class Stack {
 
   private static async named(session: Session, name: string): Promise<Stack> {
     const toolchain = await findToolchain(session.toolchain);
-    const workspaces = join(lanesHome(session.env), "workspaces");
-    mkdirSync(workspaces, { recursive: true });
-    removeAbandoned(workspaces);
-    const folder = scratchFolder(join(workspaces, `${name}-`));
+    const folder = newWorkspace(session, name);
+    removeAbandoned(dirname(folder));
     const project = readYaml(join(PACKAGE_ROOT, "Pulumi.yaml"));
     writeFileSync(
       join(folder, "Pulumi.yaml"),

@@ -1,12 +1,12 @@
 // park, finalize and cancel: three sets of conditions in front of one teardown.
 import { asLaneError, EXIT, LaneError } from "../lanes/errors";
 import { laneFlags, snapshotName, stackName, type LaneId } from "../lanes/names";
-import { latestStatus, observeLane, observeOne, type Observation } from "../lanes/observe";
+import { observeLane, observeOne, sentinelsOf, type Observation } from "../lanes/observe";
 import { recordPath } from "../lanes/record";
 import { drain, release } from "../lanes/release";
 import type { Summary } from "../lanes/summary";
 import { classify, isFinal } from "../lanes/verdict";
-import { manifestSchema, type Sentinel } from "../startup/record";
+import { manifestSchema } from "../startup/record";
 import { finalizeHandle } from "./handle";
 import { summaryOf } from "./poll";
 import { exists, observeTarget, unknownTargetError, type Session, type Target } from "./session";
@@ -156,8 +156,6 @@ export function finalize(session: Session, target: TeardownTarget, skipConfirm: 
 export function cancel(session: Session, target: TeardownTarget): Promise<TeardownResult> {
   return withAttempt(session, target, (seen) => tearDown(session, seen, target.handleFile));
 }
-
-const sentinelsOf = (seen: Observation): Sentinel[] => latestStatus(seen)?.sentinels ?? [];
 
 export async function park(session: Session, target: TeardownTarget): Promise<TeardownResult> {
   const first = await observeTarget(session, target);

@@ -2,7 +2,7 @@
 import { PARTS, sumCosts } from "../../lanes/cost";
 import { formatDuration } from "../../lanes/duration";
 import { stackName } from "../../lanes/names";
-import { latestStatus } from "../../lanes/observe";
+import { sentinelsOf } from "../../lanes/observe";
 import { isoTime } from "../../lanes/record";
 import { isFinal } from "../../lanes/verdict";
 import type { AttemptDetail, AttemptView, Overview } from "../../stacks/overview";
@@ -18,8 +18,6 @@ const textOf = (value: unknown): string =>
   typeof value === "string" ? value : value === null ? "" : JSON.stringify(value);
 const badge = ({ verdict }: AttemptView): Html => html`<span class="status ${verdict.status}">${verdict.status}</span>`;
 const linkTo = ({ seen }: AttemptView): string => `?lane=${stackName(seen.lane)}&attempt=${seen.attemptId}`;
-const sentinelsOf = ({ seen }: AttemptView): NonNullable<typeof seen.status>["sentinels"] =>
-  latestStatus(seen)?.sentinels ?? [];
 const tile = (label: string, figure: string | number, alarm = false): Html =>
   html`<div class="tile ${alarm && "alarm"}"><small>${label}</small><b>${figure}</b></div>`;
 
@@ -64,7 +62,7 @@ export function overviewPage(project: string, overview: Overview): string {
   const { lanes, openGates, leaks } = overview;
   const live = [...lanes.values()].flat().filter(({ verdict }) => !isFinal(verdict)).length;
   const gates = openGates.map((view) => {
-    const notes = sentinelsOf(view)
+    const notes = sentinelsOf(view.seen)
       .filter((each) => each.blocks_pipeline)
       .map(({ note }) => textOf(note));
     return [
@@ -118,7 +116,7 @@ export function attemptPage(detail: AttemptDetail): string {
     section(
       "Sentinels",
       ["Name", "Gate", "Note"],
-      sentinelsOf(detail).map(({ name, gate, note }) => [name, gate, textOf(note)]),
+      sentinelsOf(detail.seen).map(({ name, gate, note }) => [name, gate, textOf(note)]),
       "None.",
     ),
     section(

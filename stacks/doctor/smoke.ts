@@ -13,9 +13,9 @@ import { launch } from "../launch";
 import { poll, type PollResult } from "../poll";
 import type { Session } from "../session";
 import { SITE_KEYS } from "../setup/settings-file";
-import { inWorkspace } from "../setup/workspace";
 import { Stack } from "../stack";
 import { cancel } from "../teardown";
+import { inWorkspace } from "../workspace";
 import { combine, fail, ok, unknown, type Check, type Finding } from "./check";
 
 /** The highest issue number there can be. A random suffix keeps two doctors apart. */

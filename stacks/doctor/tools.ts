@@ -3,8 +3,8 @@ import which from "which";
 import { LaneError } from "../../lanes/errors";
 import { errorsIn, runEngine, type EngineRun } from "../engine";
 import type { Session } from "../session";
-import { inWorkspace } from "../setup/workspace";
 import { findToolchain, pathWith, type Toolchain } from "../toolchain";
+import { inWorkspace } from "../workspace";
 import { backendOf } from "./access";
 import { combine, fail, ok, unknown, warn, type Finding } from "./check";
 

@@ -14,11 +14,7 @@ import { gateOf, cancellationPath, PlanReader, readDecision, type GateDecision, 
 const NOTE_LIMIT = 8_000;
 
 export async function planStatus(session: Session, plan: Plan): Promise<Outcome<PlanResult>> {
-  const [lanes, cancellation] = await Promise.all([
-    new PlanReader(session, plan).read(),
-    session.cloud.bucket.read(cancellationPath(plan)),
-  ]);
-  return { result: reportPlan(plan, { lanes, cancelled: cancellation !== undefined }).result };
+  return { result: reportPlan(plan, await new PlanReader(session, plan).readWithCancellation()).result };
 }
 
 /** `name` may be a matrix's, for all its lanes that are at a gate. It may be left out when only one gate is open. */

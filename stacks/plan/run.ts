@@ -60,10 +60,7 @@ class Runner {
   }
 
   private async look(): Promise<PlanView> {
-    const [found, cancellation] = await Promise.all([
-      this.reader.read(),
-      this.session.cloud.bucket.read(cancellationPath(this.plan)),
-    ]);
+    const { lanes: found, cancelled } = await this.reader.readWithCancellation();
     const { once, rerunFailed } = this.options;
     // A person who runs the plan again wants what the cloud ended to go on. A schedule must keep to the retries.
     const isForgiven = ({ state }: LaneState): boolean =>
@@ -72,7 +69,7 @@ class Runner {
     const lanes = found.map((lane): LaneState =>
       lane.tries.length > 0 && forgiven.has(lane.tries.at(-1)?.attemptId) ? { ...lane, state: "ready" } : lane,
     );
-    return { lanes, cancelled: cancellation !== undefined, refusals: this.refusals };
+    return { lanes, cancelled, refusals: this.refusals };
   }
 
   private begin({ planned }: LaneState, work: Promise<unknown>, launching: boolean, budget = 0): void {

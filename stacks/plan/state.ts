@@ -121,6 +121,11 @@ export class PlanReader {
     return Promise.all(states.values());
   }
 
+  async readWithCancellation(): Promise<{ lanes: LaneState[]; cancelled: boolean }> {
+    const [lanes, mark] = await Promise.all([this.read(), this.context.cloud.bucket.read(cancellationPath(this.plan))]);
+    return { lanes, cancelled: mark !== undefined };
+  }
+
   private async readTry({ lane }: PlanLane, id: string): Promise<Observation | undefined> {
     const key = `${stackName(lane)} ${id}`;
     const seen = this.settled.get(key) ?? (await attemptForRequest(this.context, lane, id));

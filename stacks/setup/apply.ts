@@ -5,8 +5,8 @@ import { builtFile } from "../../startup/version";
 import { errorsIn, runEngine } from "../engine";
 import type { Session } from "../session";
 import { findToolchain, pathWith } from "../toolchain";
+import { inWorkspace } from "../workspace";
 import { PLAN_VARIABLE, type Plan } from "./plan";
-import { inWorkspace } from "./workspace";
 
 /** Enabling Compute Engine alone can take minutes. */
 const LIMIT_MS = 20 * 60_000;
