@@ -6,9 +6,9 @@ import { runHook } from "./lanes/hooks";
 
 const { env } = process;
 
-function warn(message: string): void {
+function warn(message: string, code?: string): void {
   console.error(message);
-  report(env, { kind: "warning", message });
+  report(env, { kind: "warning", message, code });
 }
 
 json(process.stdin)

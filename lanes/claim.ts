@@ -118,7 +118,7 @@ export async function claim(context: Context, lane: LaneId, wanted: Claim, optio
     await Promise.all([clearLeftoverDisk(context, lane, spec, options), storeSecrets(context, lane, spec)]);
   } catch (error) {
     await release(context, lane, attemptId, options).catch((undoing: Error) =>
-      context.warn(`The claim could not be undone: ${undoing.message}`),
+      context.warn(`The claim could not be undone: ${undoing.message}`, "claim_not_undone"),
     );
     throw error;
   }

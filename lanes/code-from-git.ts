@@ -71,8 +71,11 @@ export function codeFromGit(
   }
   const local = isOrigin ? askGit(folder, "rev-parse", "--verify", `refs/heads/${branch}`) : undefined;
   if (local && local !== commit)
-    warn(`Your local ${branch} differs from the remote's. The VM runs the remote's, ${commit.slice(0, 12)}.`);
+    warn(
+      `Your local ${branch} differs from the remote's. The VM runs the remote's, ${commit.slice(0, 12)}.`,
+      "local_branch_differs",
+    );
   if (!/^(https?|git):/.test(repo))
-    warn(`A VM in Google Cloud could not clone ${repo}. There, use --workdir or an HTTPS URL.`);
+    warn(`A VM in Google Cloud could not clone ${repo}. There, use --workdir or an HTTPS URL.`, "repo_unreachable");
   return { kind: "git", repo, branch, commit };
 }

@@ -24,7 +24,7 @@ const reportSchema = z.discriminatedUnion("kind", [
     outcome: z.enum(["created", "replaced", "reconnected", "replayed"]),
     attemptId: z.string(),
   }),
-  z.object({ kind: z.literal("warning"), message: z.string() }),
+  z.object({ kind: z.literal("warning"), message: z.string(), code: z.string().optional() }),
   z.object({
     kind: z.literal("error"),
     reason: z.string(),

@@ -52,7 +52,10 @@ export async function runHook(name: string, input: unknown, surroundings: Surrou
   if (ifLive && !isFinal(classify(await observeOne(context, lane, attemptId)))) {
     const live = `${attemptId}, which is live in the project ${project}`;
     if (ifLive === "refuse") throw new LaneError("lane_relaunched", `The stack now holds ${live}, so it is kept.`);
-    return context.warn(`This stack no longer tracks ${live}. It runs on. Give each project its own stateBackend.`);
+    return context.warn(
+      `This stack no longer tracks ${live}. It runs on. Give each project its own stateBackend.`,
+      "attempt_untracked",
+    );
   }
   // From the caller, never from the state: what was allowed at launch is not thereby allowed at teardown.
   await release(context, lane, attemptId, resolveSettings([variableLayer(context.env, context.folder)]).options);

@@ -75,7 +75,10 @@ export async function snapshotDisk(
       `The disk ${disk.name} is kept: it has unsaved evidence, and its snapshot failed (${error.message}). ${advice}`,
     );
   }
-  warn(`The disk ${disk.name} had unsaved evidence. It is kept as the snapshot ${name} until ${isoTime(expires)}.`);
+  warn(
+    `The disk ${disk.name} had unsaved evidence. It is kept as the snapshot ${name} until ${isoTime(expires)}.`,
+    "disk_kept",
+  );
 }
 
 export function snapshotAttempt(context: Context, { instance, lane, attemptId, spec }: Observation): Promise<void> {

@@ -92,6 +92,11 @@ export const optionsSchema = z.strictObject({
     "run first; its files are not outputs (default: uv sync, if there is a uv.lock)",
     "command",
   ),
+  requirements: option(
+    value.filled.optional(),
+    "install this file of the code into .venv, which also sees the image's packages",
+    "file",
+  ),
   setupTimeout: option(
     value.duration(1).default(3_600),
     "the time for getting the code and for setup (default: 1h)",
@@ -133,6 +138,7 @@ export const optionsSchema = z.strictObject({
     "attempt|last",
     once,
   ),
+  allowPartial: option(off(), "take an attempt with unsaved files as an input, or resume from it"),
   retries: option(
     value.count.default(0),
     "with --wait: relaunch this often after preemption or lost capacity, the last time on demand",

@@ -4,7 +4,7 @@ import { serverNow } from "../cloud/clock";
 import { parseBody } from "../cloud/http";
 import { NO_GENERATION, type Bucket } from "../cloud/storage";
 import { guestInputSchema } from "../startup/input";
-import { formatVersion } from "../startup/record";
+import { formatOneOrTwo, formatVersion } from "../startup/record";
 import { ATTEMPT_ID, stackName, type LaneId } from "./names";
 import { PROVISIONING_MODELS } from "./options";
 
@@ -13,7 +13,7 @@ const resourceName = z.string().regex(/^[a-z][-a-z0-9]*$/);
 
 /** `spec.json`: what was asked for and where it runs. A reconnect never changes it. Times are in epoch seconds. */
 export const specSchema = z.object({
-  format: formatVersion,
+  format: formatOneOrTwo,
   createdAt: z.number(),
   instanceName: resourceName,
   owner: z.string(),

@@ -58,7 +58,12 @@ export function secretNames({ secret, hubRepo, notify }: Options): string[] {
 
 const variablesOf = ({ env, envPin }: Options): Record<string, string> => ({ ...envPin, ...env });
 
-function guestInput(context: Context, { lane, options, code }: Omit<Request, "owner">, attemptId: string): GuestInput {
+function guestInput(
+  context: Context,
+  { lane, options, code }: Omit<Request, "owner">,
+  attemptId: string,
+  gpus = 0,
+): GuestInput {
   return {
     toolVersion: TOOL_VERSION,
     issue: lane.issue,
@@ -68,6 +73,8 @@ function guestInput(context: Context, { lane, options, code }: Omit<Request, "ow
     code,
     command: commandOf(options),
     setupCommand: options.setupCmd ?? null,
+    requirements: options.requirements ?? null,
+    gpus,
     env: variablesOf(options),
     secrets: Object.fromEntries(secretNames(options).map((name) => [name, secretId(attemptId, name)])),
     outputs: options.output,
@@ -78,6 +85,7 @@ function guestInput(context: Context, { lane, options, code }: Omit<Request, "ow
     container: options.container ?? null,
     inputs: options.input ?? {},
     resumeFrom: candidatesIn(options.resumeFrom),
+    allowPartial: options.allowPartial,
     notify: options.notify ?? null,
     rescue: false,
     seconds: {
@@ -107,6 +115,8 @@ export function workloadDigest({ options, code }: Pick<Request, "options" | "cod
       [...new Set(options.secret)].sort(),
       options.container ?? null,
       Object.entries(options.input ?? {}).sort(),
+      // Only when it is given: a request without it keeps its first digest, by which plans know their finished lanes.
+      ...(options.requirements ? [options.requirements] : []),
     ]),
   );
 }
@@ -116,7 +126,7 @@ export function newSpec(context: Context, request: Request, rung: Rung, earlierB
   const { options } = request;
   const { machine, model, zone, hourlyUsd } = rung;
   return {
-    format: 1,
+    format: 2,
     createdAt: epochSeconds(),
     instanceName: instanceName(context.namePrefix, request.lane),
     owner: request.owner,
@@ -141,6 +151,7 @@ export function newSpec(context: Context, request: Request, rung: Rung, earlierB
       context,
       { ...request, options: { ...options, maxRunDuration: rung.maxRunSeconds } },
       newAttemptId(new Date(serverNow())),
+      machine.gpus,
     ),
   };
 }
@@ -229,7 +240,7 @@ export async function resolveRequest(context: Context, lane: LaneId, given: Opti
     throw new LaneError("metadata_too_large", `${problem}. Move the long text into a file in the code.`);
   }
   if (diskGb(options) > options.bootDiskGb)
-    context.warn(`The image needs ${diskGb(options)} GB, so the disk is raised to that.`);
+    context.warn(`The image needs ${diskGb(options)} GB, so the disk is raised to that.`, "disk_raised");
   const [owner] = await Promise.all([
     context.cloud.credentials.principal(),
     checkHub(context, options, secrets.HF_TOKEN),

@@ -49,6 +49,7 @@ export async function withEarlierAttempts(context: Context, lane: LaneId, option
   if (resumeFrom?.startsWith("att-")) await checkSaved(context, lane, resumeFrom, "--resume-from");
   if (resumeFrom !== "last") return options;
   const attempts = await listAttempts(context, lane);
-  if (attempts.length === 0) context.warn("There is no earlier attempt to resume from, so the workload starts afresh.");
+  if (attempts.length === 0)
+    context.warn("There is no earlier attempt to resume from, so the workload starts afresh.", "nothing_to_resume");
   return { ...options, resumeFrom: newestOf(attempts) };
 }

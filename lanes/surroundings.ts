@@ -9,7 +9,8 @@ export interface Surroundings {
   folder: string;
   env: Environment;
   say: (message: string) => void;
-  warn: (message: string) => void;
+  /** `code` names the kind of warning, for results that list theirs. */
+  warn: (message: string, code?: string) => void;
   /** Shows what is going on now, in place of the last such text, if a person is watching. */
   progress?: (text: string) => void;
   /** Ends each `pause`, for a caller that outlives an interruption. */

@@ -108,7 +108,12 @@ export class Lanes {
     const { folder = ".", processEnv = process.env, onMessage = () => undefined, onWarning = console.warn } = options;
     refuseKeys(options.settings ?? {}, ONE_OFF_KEYS, "applies to one call, so pass it there");
     this.#options = options;
-    this.#surroundings = { folder: resolve(folder), env: processEnv, say: onMessage, warn: onWarning };
+    this.#surroundings = {
+      folder: resolve(folder),
+      env: processEnv,
+      say: onMessage,
+      warn: (message) => onWarning(message),
+    };
   }
 
   /** Starts a workload on a new VM, or reconnects to the same one: see `workload_dispatched`. */

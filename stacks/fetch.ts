@@ -186,7 +186,7 @@ export async function fetchRecord(
   if (from === "record" && repo && summary?.final && named?.length !== 0) {
     await fetch
       .fromHub(repo, lane.issue, attemptId)
-      .catch((error: Error) => session.warn(`The Hub could not fill the gaps: ${error.message}`));
+      .catch((error: Error) => session.warn(`The Hub could not fill the gaps: ${error.message}`, "hub_unreadable"));
   }
   named ??= [
     {
@@ -202,7 +202,7 @@ export async function fetchRecord(
   const gaps =
     missing[0] &&
     `The record is incomplete (${missing[0].path}: ${missing[0].reason}). ${summary?.kept_disk ? summary.note : ""}`.trim();
-  if (gaps && !problem) session.warn(gaps);
+  if (gaps && !problem) session.warn(gaps, "record_incomplete");
   const result = {
     ok: !problem,
     issue: lane.issue,

@@ -9,6 +9,7 @@ import { release } from "../lanes/release";
 import { workloadDigest, type Request } from "../lanes/request";
 import { pause } from "../lanes/surroundings";
 import { classify, isFinal } from "../lanes/verdict";
+import type { Warning } from "../startup/record";
 import type { EngineRun } from "./engine";
 import { handleOf } from "./handle";
 import { announceLaunch, saveHandle, type Announcement, type LaunchOutcome } from "./launch-result";
@@ -16,7 +17,7 @@ import type { Session } from "./session";
 import type { Stack } from "./stack";
 import { runUpdate } from "./update";
 
-export type LaunchResult = Announcement & { rungs_tried?: TriedRung[] };
+export type LaunchResult = Announcement & { rungs_tried?: TriedRung[]; warnings: Warning[] };
 
 interface Problem {
   outcome: "stockout" | "quota" | "not_offered" | "queue_timeout" | "boot_loop" | "error";
@@ -71,7 +72,7 @@ export class LadderWalk {
     this.digest = workloadDigest(request);
   }
 
-  async walk(): Promise<LaunchResult> {
+  async walk(): Promise<Omit<LaunchResult, "warnings">> {
     try {
       return { ...(await this.walkUntilQueueTimeout()), rungs_tried: this.tried };
     } catch (error) {
@@ -197,11 +198,15 @@ export class LadderWalk {
     if (seen.spec?.provisioningModel === "SPOT" && !seen.spec.guest.checkpointDir) {
       session.warn(
         "This is a Spot VM, and there is no --checkpoint. A preemption leaves 30 s to save, and the work starts over.",
+        "spot_without_checkpoint",
       );
     }
     const wanted = buildLadder(request.options)[0].machine.gpus;
     if (seen.spec && seen.spec.gpuCount < wanted)
-      session.warn(`The VM has ${seen.spec.gpuCount} GPUs, not ${wanted}. --width-required forbids that.`);
+      session.warn(
+        `The VM has ${seen.spec.gpuCount} GPUs, not ${wanted}. --width-required forbids that.`,
+        "fewer_gpus",
+      );
     return announceLaunch(session, seen, outcome);
   }
 

@@ -19,7 +19,7 @@ export async function saveHandle(
     return { handle_sidecar_path: await writeHandle(context, lane, handle) };
   } catch (error) {
     const { message } = error as Error;
-    context.warn(`The handle file could not be written: ${message}`);
+    context.warn(`The handle file could not be written: ${message}`, "handle_not_written");
     return { handle_sidecar_path: null, sidecar_write_error: message, handle };
   }
 }
@@ -44,8 +44,8 @@ export async function announceLaunch(context: Context, seen: Observation, outcom
   const verdict = classify(seen);
   const began = Boolean(latestStatus(seen)?.workloadStartedAt ?? verdict.ending?.workloadStarted);
   const neverWill = !began && verdict.ending !== undefined;
-  if (neverWill) context.warn(`THE WORKLOAD DID NOT START: ${verdict.note}`);
-  if (reconnected) context.warn(reconnectNote(seen));
+  if (neverWill) context.warn(`THE WORKLOAD DID NOT START: ${verdict.note}`, "workload_not_started");
+  if (reconnected) context.warn(reconnectNote(seen), "reconnected");
   context.say(`${spec.instanceName}: ${spec.machineType} (${spec.provisioningModel}) in ${spec.zone}, ${attemptId}`);
   context.say(`Code: ${describeCode(spec.guest.code)}`);
   context.say(

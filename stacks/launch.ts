@@ -6,6 +6,7 @@ import { infoOf, OPTION_KEYS } from "../lanes/options";
 import { checkOptions, resolveRequest, uploadCode, withZones } from "../lanes/request";
 import { rememberRequest } from "../lanes/request-id";
 import { worstCaseUsd } from "../lanes/summary";
+import { withWarnings } from "../lanes/warnings";
 import type { Code } from "../startup/input";
 import { LadderWalk, type LaunchResult } from "./ladder-walk";
 import { announceLaunch } from "./launch-result";
@@ -14,12 +15,21 @@ import { Stack } from "./stack";
 
 export const DEFAULT_LAUNCH_SECONDS = 300;
 
-export async function launch(
+export function launch(
   session: Session,
   lane: LaneId,
   limitSeconds = DEFAULT_LAUNCH_SECONDS,
   code?: Code,
 ): Promise<LaunchResult> {
+  return withWarnings(session, (own) => launchOrReconnect(own, lane, limitSeconds, code));
+}
+
+async function launchOrReconnect(
+  session: Session,
+  lane: LaneId,
+  limitSeconds: number,
+  code?: Code,
+): Promise<Omit<LaunchResult, "warnings">> {
   const request = await resolveRequest(session, lane, session.options, code);
   // The program decides for itself. Asking first keeps a refusal quick, and keeps it from leaving a stack behind.
   const { view, decision, acknowledgedBefore } = await settle(session, request);

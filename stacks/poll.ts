@@ -56,7 +56,7 @@ function isNewMilestone(
     writeFileSync(path, milestone);
     return true;
   } catch (error) {
-    context.warn(`new_milestone is unknown: ${(error as Error).message}`);
+    context.warn(`new_milestone is unknown: ${(error as Error).message}`, "milestone_unknown");
     return null;
   }
 }

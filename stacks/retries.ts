@@ -106,6 +106,7 @@ export async function launchAndWait(
     }
     session.warn(
       `${launched ? "The cloud ended the attempt" : "There was no capacity"}. Retry ${used + 1} of ${retries}.`,
+      "retrying",
     );
   }
 }

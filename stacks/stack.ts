@@ -126,7 +126,7 @@ export class Stack {
         throw infraError("stack_locked", `${held} ${advice}`, { exitCode: EXIT.tryAgain, fields: { rerun: true } });
       }
       if (!live) {
-        this.session.warn(`${held} That process is gone, so the lock is cleared.`);
+        this.session.warn(`${held} That process is gone, so the lock is cleared.`, "lock_cleared");
         await this.once(["cancel", "--yes"], signal);
       } else {
         if (tries === 0) this.session.say(`${held} Waiting.`);
@@ -186,7 +186,10 @@ export class Stack {
     const args = ["refresh", "--yes", "--skip-preview", "--clear-pending-creates"];
     const step = await this.once(args, this.session.until(SHORT_CALL_MS));
     if (!step.ok)
-      this.session.warn(`The stack may still list an interrupted update's operations: ${errorsIn(step.output)}`);
+      this.session.warn(
+        `The stack may still list an interrupted update's operations: ${errorsIn(step.output)}`,
+        "pending_operations",
+      );
   }
 
   /** False when there was no such stack, or when it has to stay because it holds a live attempt. */

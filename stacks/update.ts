@@ -62,6 +62,6 @@ export async function runUpdate(
   const updating = stack.up(stop.signal, Object.fromEntries(switches)).finally(() => stop.abort());
   const [run] = await Promise.all([updating, stopWhenStalled(session, request, stack, stop)]);
   const reports = readReports(stack.folder);
-  for (const each of reports) if (each.kind === "warning") session.warn(each.message);
+  for (const each of reports) if (each.kind === "warning") session.warn(each.message, each.code);
   return { run, decision: decisionIn(reports), error: reportedError(reports) };
 }

@@ -113,6 +113,10 @@ fi
 echo -900 2>/dev/null >/proc/self/oom_score_adj
 TMPDIR="$RUN_DIR" unpack_guest "$RUN_DIR/guest"
 printf '%s' "$LANES_INPUT" | base64 -d >"$RUN_DIR/input.json"
+# Held open here, so that the output in them outlasts a supervisor that dies. Any user in a container may write to them.
+mkdir -p "$RUN_DIR/pipes"
+mkfifo -m 622 "$RUN_DIR"/pipes/{workload,setup}
+exec 8<>"$RUN_DIR/pipes/workload" 9<>"$RUN_DIR/pipes/setup"
 
 # A second supervisor never reruns the workload: it saves what the first one left.
 supervise || supervise recover || report_lost_supervisor

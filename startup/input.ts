@@ -16,7 +16,7 @@ export const codeSchema = z.discriminatedUnion("kind", [
 ]);
 export type Code = z.infer<typeof codeSchema>;
 
-/** All that the guest is told. `guest/config.py` reads it. It never holds a secret's value. */
+/** All that the guest is told. `guest/config.py` reads it. It never holds a secret's value. Defaults are for format 1. */
 export const guestInputSchema = z.object({
   toolVersion: z.string(),
   issue: z.number(),
@@ -27,6 +27,10 @@ export const guestInputSchema = z.object({
   code: codeSchema,
   command: z.string(),
   setupCommand: z.string().nullable(),
+  /** A path within the code. */
+  requirements: z.string().nullable().default(null),
+  /** How many GPUs the machine must have working. */
+  gpus: z.number().default(0),
   env: z.record(z.string(), z.string()),
   /** From a variable's name to the id of its secret in Secret Manager. */
   secrets: z.record(z.string(), z.string()),
@@ -40,6 +44,8 @@ export const guestInputSchema = z.object({
   inputs: z.record(z.string(), z.string()),
   /** This lane's attempts. The outputs of the first that saved any are restored. */
   resumeFrom: z.array(z.string()),
+  /** Whether an attempt with unsaved files may be an input, or be resumed from. */
+  allowPartial: z.boolean().default(false),
   /** A URL, or the name of the secret that holds one. */
   notify: z.string().nullable(),
   /** Set on the small VM that finishes another VM's save. */

@@ -6,7 +6,14 @@ export type TerminalPhase = (typeof TERMINAL_PHASES)[number];
 
 export const ATTRIBUTE_NAMESPACE = "eps";
 
-export const formatVersion = z.literal(1, "written by a newer version of Lanes; upgrade this one");
+const TOO_NEW = "written by a newer version of Lanes; upgrade this one";
+export const formatVersion = z.literal(1, TOO_NEW);
+/** For the files that changed in format 2. Their new fields have defaults, so one schema reads both. */
+export const formatOneOrTwo = z.literal([1, 2], TOO_NEW);
+
+const warningSchema = z.object({ code: z.string(), note: z.string() });
+/** What a user should know though nothing failed. `code` is stable. */
+export type Warning = z.infer<typeof warningSchema>;
 
 const sentinelSchema = z.object({
   name: z.string(),
@@ -27,7 +34,7 @@ export type Sentinel = z.infer<typeof sentinelSchema>;
 
 /** `status.json`, rewritten at each heartbeat. Times are in epoch seconds. */
 export const statusSchema = z.object({
-  format: formatVersion,
+  format: formatOneOrTwo,
   phase: z.string(),
   heartbeatAt: z.number(),
   bootedAt: z.number(),
@@ -48,6 +55,7 @@ export const statusSchema = z.object({
   checkpointHeldBy: z.string().nullable(),
   sentinels: z.array(sentinelSchema),
   sentinelErrors: z.array(z.object({ name: z.string(), problem: z.string() })),
+  warnings: z.array(warningSchema).default([]),
 });
 export type Status = z.infer<typeof statusSchema>;
 
@@ -74,7 +82,7 @@ const endingSchema = z.object({
 export type Ending = z.infer<typeof endingSchema>;
 
 /** `result.json`, written once saving has ended. */
-export const resultSchema = z.object({ format: formatVersion, ending: endingSchema, status: statusSchema });
+export const resultSchema = z.object({ format: formatOneOrTwo, ending: endingSchema, status: statusSchema });
 
 /** The guest attribute `eps/detail`: the second channel, for when the bucket takes no writes. */
 export const detailSchema = z.object({ heartbeatAt: z.number(), ending: endingSchema.optional() });
@@ -99,7 +107,7 @@ const storedFileSchema = z.object({
 export type StoredFile = z.infer<typeof storedFileSchema>;
 
 export const manifestSchema = z.object({
-  format: formatVersion,
+  format: formatOneOrTwo,
   files: z.array(storedFileSchema),
   /** Evidence that is only on the disk. */
   missing: z.array(missingSchema),
@@ -110,7 +118,7 @@ export type Manifest = z.infer<typeof manifestSchema>;
 
 /** `checkpoint.json`: the newest complete snapshot of the checkpoint folder. */
 export const checkpointSchema = z.object({
-  format: formatVersion,
+  format: formatOneOrTwo,
   takenAt: z.number(),
   folder: z.string(),
   files: z.array(storedFileSchema),

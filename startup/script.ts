@@ -1,4 +1,5 @@
 import { readdirSync, readFileSync } from "node:fs";
+import { gzipSync } from "node:zlib";
 import { METADATA_KEYS, type GuestInput } from "./input";
 import { builtFile, TOOL_VERSION } from "./version";
 
@@ -7,11 +8,17 @@ export const METADATA_VALUE_LIMIT_BYTES = 262_144;
 const read = (path: string): string => readFileSync(builtFile("startup", path), "utf8");
 const withoutShebang = (script: string): string => script.slice(script.indexOf("\n") + 1);
 
-function unpackFunction(): string {
+let packedGuest: string | undefined;
+
+/** Compressed, because the metadata must also have room for the user's command and variables. */
+function packGuest(): string {
   const modules = readdirSync(builtFile("startup/guest")).filter((name) => name.endsWith(".py"));
   const writes = modules.sort().map((name) => `cat >"$1/${name}" <<'LANES_EOF'\n${read(`guest/${name}`)}LANES_EOF\n`);
-  return `unpack_guest() {\n${writes.join("")}}\n`;
+  return gzipSync(writes.join("")).toString("base64");
 }
+
+const unpackFunction = (): string =>
+  `unpack_guest() {\n  printf %s '${(packedGuest ??= packGuest())}' | base64 -d | gzip -d | bash -s "$1"\n}\n`;
 
 function header(attemptId: string): string {
   if (!/^[a-z0-9-]+$/.test(attemptId)) throw new Error(`Not an attempt id: ${attemptId}`);

@@ -84,7 +84,7 @@ class Runner {
     return {
       ...session,
       say: (text) => session.say(`${name}: ${text}`),
-      warn: (text) => session.warn(`${name}: ${text}`),
+      warn: (text, code) => session.warn(`${name}: ${text}`, code),
     };
   }
 

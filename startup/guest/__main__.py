@@ -10,7 +10,8 @@ from .supervisor import Supervisor
 
 def main() -> None:
     # A workload's `pkill python` must not end us. Handlers, unlike ignored signals, are not inherited.
-    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
+    # SIGIO comes when the workload opens the file that log_copy.py holds a lease on.
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT, signal.SIGHUP, signal.SIGIO):
         signal.signal(number, lambda *_: None)
     config = Config.load()
     if config.proxy:

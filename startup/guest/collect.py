@@ -146,7 +146,7 @@ class Collector:
                 self.take_tree(evidence.declared, path)
             else:
                 self._take(evidence.declared, (path, path.stat()), credential_rule(path))
-        self._taken.add(config.log)
+        self._taken.add(config.log_copy)
         for path, found in self._walk(LOG_DIR):
             rule = self._rule(path, stat.S_ISDIR(found.st_mode))
             self._take(evidence.worker_logs, (path, found), rule, f"worker_logs/{path.relative_to(LOG_DIR)}")

@@ -8,9 +8,14 @@ from typing import Any
 
 Json = dict[str, Any]
 
-FORMAT = 1
+# Of the status, the result, the manifest and the snapshot. The report and the Hub's manifest are still in format 1.
+FORMAT = 2
 MACHINE_ROOT = Path(os.environ.get("LANES_GUEST_ROOT") or "/")
 RUN_DIR = MACHINE_ROOT / "run/lanes"
+# The entry script makes these. Whatever is written to them goes into the log and into the setup's log.
+PIPE_DIR = RUN_DIR / "pipes"
+LOG_PIPE = PIPE_DIR / "workload"
+SETUP_PIPE = PIPE_DIR / "setup"
 WORKSPACE = MACHINE_ROOT / "workspace"
 LOG_DIR = WORKSPACE / "logs"
 CACHE_DIR = WORKSPACE / ".cache"
@@ -37,6 +42,8 @@ class Config:
     code: Json
     command: str
     setup_command: str | None
+    requirements: str | None
+    gpus: int
     env: dict[str, str]
     secrets: dict[str, str]
     outputs: list[str]
@@ -47,6 +54,7 @@ class Config:
     container: str | None
     inputs: dict[str, str]
     resume_from: list[str]
+    allow_partial: bool
     notify: str | None
     rescue: bool
     idle_gpu_strict: bool
@@ -79,6 +87,11 @@ class Config:
 
     @property
     def log(self) -> Path:
+        return self.state_dir / "workload.log"
+
+    @property
+    def log_copy(self) -> Path:
+        """The workload's `$EPS_LOG_PATH`."""
         return LOG_DIR / f"issue-{self.issue}.log"
 
     @property

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from .config import WORKSPACE, Config
+from .config import PIPE_DIR, WORKSPACE, Config
 from .environment import SCRATCH
 
 NAME = "lanes-workload"
@@ -31,15 +31,15 @@ def start_command(config: Config, has_gpus: bool) -> list[str]:
             "host",
         ],
         *(["--gpus", "all"] if has_gpus else []),
-        *[word for path in (WORKSPACE, SCRATCH) for word in ("--volume", f"{path}:{path}")],
+        *[word for path in (WORKSPACE, SCRATCH, PIPE_DIR) for word in ("--volume", f"{path}:{path}")],
         *["--entrypoint", "sleep", str(config.container), "infinity"],
     ]
 
 
-def inside(config: Config, argv: list[str], env: dict[str, str], log: Path) -> list[str]:
+def inside(config: Config, argv: list[str], env: dict[str, str], pipe: Path) -> list[str]:
     """`argv`, for the container if there is one. Variables go by name, so that no secret is in an argument."""
     if not config.container:
         return argv
     names = [name for name in env if name not in IMAGE_VARIABLES or name in config.env]
     passed = [word for name in names for word in ("--env", name)]
-    return ["docker", "exec", "--workdir", str(config.root), *passed, NAME, "bash", "-c", TO_LOG, str(log), *argv]
+    return ["docker", "exec", "--workdir", str(config.root), *passed, NAME, "bash", "-c", TO_LOG, str(pipe), *argv]

@@ -66,7 +66,7 @@ def workload_environment(config: Config, secrets: dict[str, str]) -> dict[str, s
         "EPS_LANE": config.lane,
         "EPS_CODE_COMMIT": config.code.get("commit") or "",
         "EPS_INPUTS_DIR": str(INPUTS_DIR),
-        "EPS_LOG_PATH": str(config.log),
+        "EPS_LOG_PATH": str(config.log_copy),
         "EPS_SENTINEL_PATH": str(config.completion_sentinel),
         "EPS_DELIVERABLES_OK_PATH": str(config.deliverables_ok),
         "EPS_DONE_KEEPALIVE_PATH": str(config.keepalive),

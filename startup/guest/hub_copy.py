@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 
 from .collect import Evidence
-from .config import FORMAT, Config, Json
+from .config import Config, Json
 from .console import say, transcript
 from .content import Unreadable, json_bytes
 from .hub import Hub
@@ -118,7 +118,7 @@ class HubCopy:
 
     def _manifest(self) -> Json:
         files = [{"path": self._wanted[name].shown, "hubPath": name, **facts} for name, facts in self._stored.items()]
-        return {"format": FORMAT, "files": files, "missing": self._missing()}
+        return {"format": 1, "files": files, "missing": self._missing()}
 
     def wait(self) -> None:
         self._deadline.wait_until(lambda: self._thread is None or not self._thread.is_alive())

@@ -5,7 +5,8 @@ import time
 from collections.abc import Callable
 
 from . import container
-from .config import LOG_DIR, Config
+from .capture import Capture
+from .config import LOG_DIR, SETUP_PIPE, Config
 from .console import say
 from .content import opened
 from .environment import HOME, SCRATCH
@@ -43,7 +44,8 @@ def setup_failure(note: str, exit_code: int | None = None) -> Interrupted:
 
 
 class Preparation:
-    def __init__(self, config: Config, env: dict[str, str], family: Family, watch: Watch) -> None:
+    def __init__(self, config: Config, env: dict[str, str], family: Family, watch: Watch, output: Capture) -> None:
+        self._output = output
         self._config = config
         self._env = env
         self._family = family
@@ -104,15 +106,17 @@ class Preparation:
         log = self._config.setup_log
         argv = [*SHELL, script, "bash", *arguments]
         if contained:
-            argv = container.inside(self._config, argv, self._env, log)
+            argv = container.inside(self._config, argv, self._env, SETUP_PIPE)
+        self._output.open()
         for attempt in range(1, TRIES + 1):
-            logged = log.stat().st_size if log.exists() else 0
-            child = self._family.start(argv, self._config.root, self._env, log)
+            logged = log.stat().st_size
+            child = self._family.start(argv, self._config.root, self._env, SETUP_PIPE)
             while (status := child.poll()) is None:
                 self._watch.check()
                 if self.deadline.passed():
                     raise setup_failure(f"{title} had not ended at --setup-timeout; see `lanes logs --setup`.")
                 time.sleep(0.02)
+            self._output.flush()
             if status == 0:
                 return
             with opened(log, tail=max(0, min(log.stat().st_size - logged, 4000))) as output:

@@ -55,9 +55,8 @@ class Family:
         self.client: int | None = None
         ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
-    def start(self, argv: list[str], folder: Path, env: dict[str, str], log: Path) -> subprocess.Popen[bytes]:
-        # Straight to a file: a pipe would tie the workload's life, and speed, to its reader's.
-        with log.open("ab") as output:
+    def start(self, argv: list[str], folder: Path, env: dict[str, str], pipe: Path) -> subprocess.Popen[bytes]:
+        with pipe.open("wb") as output:
             child = subprocess.Popen(
                 ["/bin/sh", "-c", UNPROTECT, "sh", *argv],
                 cwd=folder,

@@ -3,6 +3,7 @@
 import json
 import time
 
+from . import warnings
 from .activity import Gpus
 from .attributes import Attributes
 from .config import FORMAT, Config, Json
@@ -84,6 +85,7 @@ class Reporter:
             "checkpointHeldBy": self.checkpoint_held_by,
             "sentinels": [] if self._withheld else self.sentinels.valid(),
             "sentinelErrors": self.sentinels.errors(),
+            "warnings": warnings.listed(),
         }
 
     def _patience(self, parent: Deadline) -> Deadline:
@@ -99,7 +101,8 @@ class Reporter:
 
     def _beat(self) -> None:
         status = self.status()
-        news = [status[key] for key in ("phase", "progress", "sentinels", "sentinelErrors", "checkpointAt")]
+        keys = ("phase", "progress", "sentinels", "sentinelErrors", "checkpointAt", "warnings")
+        news = [status[key] for key in keys]
         young = time.time() - (self.workload_started_at or 0) < 2 * self._config.heartbeat
         news.append(status["logTail"] if young else None)
         if news == self._last_news and time.monotonic() < self._next_beat:

@@ -112,7 +112,7 @@ class Save:
         config, ending = self._config, self._ending
         return json_bytes(
             {
-                "format": FORMAT,
+                "format": 1,
                 "issue": config.issue,
                 "lane": config.lane,
                 "attempt_id": config.attempt_id,

@@ -4,14 +4,16 @@ import json
 import time
 import traceback
 
-from . import compute
+from . import compute, places
+from .capture import Capture
 from .checkpoints import Checkpoints
 from .collect import Baseline, take_baseline
-from .config import RUN_DIR, Config, Json
+from .config import LOG_PIPE, RUN_DIR, SETUP_PIPE, Config, Json
 from .console import say
 from .content import json_bytes
 from .environment import read_secrets, workload_environment
 from .journal import Ending, Journal
+from .log_copy import LogCopy
 from .metadata import NoCredentials
 from .net import NetError, retry
 from .notify import notify
@@ -24,6 +26,7 @@ from .store import Store
 from .timing import Deadline, Earlier, OutOfTime, start
 from .unpushed import save_unpushed_commits
 from .uploader import Uploader
+from .warnings import warn
 from .watch import Interrupted, Watch, disk_is_full
 from .workload import Workload
 
@@ -50,6 +53,8 @@ class Supervisor:
         self._workload: Workload | None = None
         self._secrets: dict[str, str] = {}
         self._withheld: str | None = None
+        self._setup_output = Capture(SETUP_PIPE, config.setup_log)
+        self._output: Capture | None = None
 
     def run(self) -> None:
         say(f"Lanes {self._config.tool_version}, {self._config.lane}, {self._config.attempt_id}")
@@ -91,7 +96,8 @@ class Supervisor:
         except (NetError, OutOfTime) as error:
             raise setup_failure(f"A secret could not be read: {error}.", MISSING_SECRET_EXIT) from error
         env = workload_environment(config, self._secrets)
-        preparation = Preparation(config, env, self._family, self._watch)
+        places.expand_paths(config, env)
+        preparation = Preparation(config, env, self._family, self._watch, self._setup_output)
         preparation.run(self._store, reporter.gpus.present)
         self._watch.check()
         self._watch.allow(600)
@@ -107,6 +113,9 @@ class Supervisor:
         # Change times do not survive every way of copying a disk.
         baseline = {path: version[:2] for path, version in self._baseline.items()}
         self._journal.write("workload", {"startedAt": reporter.workload_started_at, "baseline": baseline})
+        config.log_copy.touch()
+        self._output = Capture(LOG_PIPE, config.log, LogCopy(config.log_copy, already_logged=False))
+        self._output.open()
         reporter.enter("workload")
         self._workload = Workload(config, env, self._family, self._watch, reporter)
         reporter.start_streaming()
@@ -152,6 +161,11 @@ class Supervisor:
     def _resume(self) -> Ending:
         """A later boot, or a second supervisor. Neither ever runs the workload."""
         self._watch.allow(90)
+        config = self._config
+        # On a disk of format 1, the file at $EPS_LOG_PATH is the log itself.
+        if config.log_copy.is_file() and not config.log.exists() and config.state_dir.is_dir():
+            config.log_copy.rename(config.log)
+        self._output = Capture(LOG_PIPE, config.log, LogCopy(config.log_copy, already_logged=True))
         self._family.stop(self._watch.grace())
         started = self._journal.read("workload")
         if started:
@@ -180,6 +194,7 @@ class Supervisor:
         reporter.ended_at = ending.at
         reporter.enter("saving")
         reporter.attributes.set("persist", "attempted")
+        self._flush_output()
         reporter.log.scan()
         # A hung store must not use up the webhook's time: that is when its message matters most.
         kept_for_webhook = min(WEBHOOK_SECONDS, deadline.left() / 5) if config.notify else 0
@@ -199,6 +214,13 @@ class Supervisor:
         reporter.attributes.finish(values, Deadline(5))
         deadline.wait_until(lambda: not telling.is_alive())
         return all_saved
+
+    def _flush_output(self) -> None:
+        try:
+            for output in filter(None, (self._output, self._setup_output)):
+                output.flush()
+        except OSError as error:
+            warn("log_incomplete", f"The end of the log could not be written to the disk: {error}.")
 
     def _notify(self, result: Json, deadline: Deadline) -> None:
         """A later boot tells the webhook again only if it has other news of the save."""

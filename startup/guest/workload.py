@@ -6,7 +6,7 @@ import time
 from . import container, processes
 from .activity import Activity, oom_kills
 from .collect import expand
-from .config import LOG_DIR, Config
+from .config import LOG_DIR, LOG_PIPE, Config
 from .content import json_bytes
 from .journal import Ending
 from .prepare import SHELL
@@ -39,8 +39,8 @@ class Workload:
         self._activity = Activity(family, reporter.gpus)
         self._started_at = time.time()
         reporter.gpus.busy_at = time.monotonic()
-        argv = container.inside(config, [*SHELL, config.command], env, config.log)
-        self.child = family.start(argv, config.root, env, config.log)
+        argv = container.inside(config, [*SHELL, config.command], env, LOG_PIPE)
+        self.child = family.start(argv, config.root, env, LOG_PIPE)
         if config.container:
             family.client = self.child.pid
 
