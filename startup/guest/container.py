@@ -1,5 +1,6 @@
 """--container: setup and the workload run in one long-lived container, with the machine's paths, processes and GPUs."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 from .config import PIPE_DIR, WORKSPACE, Config
@@ -12,7 +13,13 @@ IMAGE_VARIABLES = ("PATH", "HOME", "LD_LIBRARY_PATH")
 TO_LOG = 'exec >>"$0" 2>&1; exec "$@"'
 
 
-def start_command(config: Config, has_gpus: bool) -> list[str]:
+def start(config: Config, step: Callable[..., object]) -> None:
+    """`step(title, script, *arguments)` runs a step of setup on the machine, and raises if that fails."""
+    step("Pulling the image", 'docker pull --quiet "$1"', config.container)
+    step("Starting the container", '"$@"', *_run_command(config))
+
+
+def _run_command(config: Config) -> list[str]:
     """With the machine's process ids, so that the supervisor can watch and signal what runs inside."""
     return [
         *[
@@ -30,7 +37,7 @@ def start_command(config: Config, has_gpus: bool) -> list[str]:
             "--ipc",
             "host",
         ],
-        *(["--gpus", "all"] if has_gpus else []),
+        *(["--gpus", "all"] if config.gpus > 0 else []),
         *[word for path in (WORKSPACE, SCRATCH, PIPE_DIR) for word in ("--volume", f"{path}:{path}")],
         *["--entrypoint", "sleep", str(config.container), "infinity"],
     ]

@@ -4,7 +4,7 @@ import re
 import time
 from collections.abc import Callable
 
-from . import container
+from . import container, places
 from .capture import Capture
 from .config import LOG_DIR, SETUP_PIPE, Config
 from .console import say
@@ -52,7 +52,7 @@ class Preparation:
         self._watch = watch
         self.deadline = Deadline(config.setup, watch.lifetime)
 
-    def run(self, store: Store, has_gpus: bool) -> None:
+    def run(self, store: Store) -> None:
         config, code = self._config, self._config.code
         self._make_folders()
         if code["kind"] == "git":
@@ -60,8 +60,8 @@ class Preparation:
         elif code["kind"] == "archive":
             self._unpack(store, code["object"])
         if config.container:
-            self._step("Pulling the image", 'docker pull --quiet "$1"', config.container)
-            self._step("Starting the container", '"$@"', *container.start_command(config, has_gpus))
+            container.start(config, self._step)
+            places.expand_paths(config, self._env)
         if config.setup_command is not None:
             self._step("The setup command", config.setup_command, contained=True)
         elif not config.container and (config.root / "uv.lock").is_file():

@@ -98,7 +98,7 @@ class Supervisor:
         env = workload_environment(config, self._secrets)
         places.expand_paths(config, env)
         preparation = Preparation(config, env, self._family, self._watch, self._setup_output)
-        preparation.run(self._store, reporter.gpus.present)
+        preparation.run(self._store)
         self._watch.check()
         self._watch.allow(600)
         # Before the restore, so that restored files count as outputs, and reach the attempt after this one too.
