@@ -16,4 +16,5 @@ tsc --noEmit --incremental false --tsBuildInfoFile null
 git ls-files -z --cached --others --exclude-standard '*.sh' .ci/run | xargs -0 shellcheck
 ruff check --quiet .
 ruff format --check --quiet .
-mypy startup/guest examples
+mypy startup/guest examples/*.py
+mypy examples/finetune
