@@ -26,7 +26,7 @@ async function printEnvironment(): Promise<undefined> {
   const { findToolchain, pathWith } = await import("../stacks/toolchain.js");
   const PATH = pathWith(await findToolchain(sandboxToolchain({ env: process.env, say })), process.env);
   const cleared = REAL_CREDENTIALS.filter((name) => process.env[name]).map((name) => `unset ${name}\n`);
-  const variables = Object.entries({ ...sandboxVariables(process.env, await ensureSandbox(process.env)), PATH });
+  const variables = Object.entries({ ...sandboxVariables(process.env, await ensureSandbox(process.env, true)), PATH });
   await writeOut([...cleared, ...variables.map(([name, value]) => `export ${name}=${quote(value)}\n`)].join(""));
   return undefined;
 }

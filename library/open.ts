@@ -16,6 +16,7 @@ import {
 import { connect, lanesHome, type Surroundings } from "../lanes/surroundings";
 import { clientEnvironment, PROJECT, type Address } from "../sandbox/address";
 import { SandboxError, startSandbox } from "../sandbox/control";
+import { keptVariables, rememberShell } from "../sandbox/shell-settings";
 import { findHandle, type HandleFacts } from "../stacks/handle";
 import type { Session } from "../stacks/session";
 import type { ToolchainSearch } from "../stacks/toolchain";
@@ -30,7 +31,7 @@ export interface Opening {
   /** Where lanes.yaml is looked for. */
   folder: string;
   sandbox?: boolean;
-  target?: { lane: LaneId; handle?: HandleFacts };
+  target?: { lane: LaneId; handle?: HandleFacts; launches?: boolean };
   /** For a project whose bucket or backend is not set. They outrank the sandbox's own. */
   defaults?: (project: string) => Partial<Options>;
 }
@@ -49,19 +50,25 @@ export const sandboxToolchain = ({ env, say }: Pick<Surroundings, "env" | "say">
   say,
   adapters: builtFile("sandbox/adapters"),
 });
-export const sandboxVariables = (env: Environment, address: Address): Record<string, string> =>
-  clientEnvironment(sandboxFolder(env), address, env.LANES_SANDBOX_USER);
+export const sandboxVariables = (env: Environment, address: Address): Record<string, string> => ({
+  ...keptVariables(env),
+  ...clientEnvironment(sandboxFolder(env), address, env.LANES_SANDBOX_USER),
+});
 
 export function asSandboxError(error: unknown): never {
   throw error instanceof SandboxError ? new LaneError("sandbox_error", `${error.message}.`) : error;
 }
 
-export const ensureSandbox = (env: Environment): Promise<Address> =>
-  startSandbox(sandboxFolder(env), env).catch(asSandboxError);
+/** With `mayLaunch`, the VMs that boot from now on get this shell's settings for pip, uv and the Hub. */
+export async function ensureSandbox(env: Environment, mayLaunch = false): Promise<Address> {
+  const address = await startSandbox(sandboxFolder(env), env).catch(asSandboxError);
+  if (mayLaunch) rememberShell(sandboxFolder(env), env);
+  return address;
+}
 
-async function sandboxEnvironment(env: Environment): Promise<Environment> {
+async function sandboxEnvironment(env: Environment, mayLaunch: boolean): Promise<Environment> {
   const own = Object.entries(env).filter(([name]) => !REAL_CREDENTIALS.includes(name));
-  return { ...Object.fromEntries(own), ...sandboxVariables(env, await ensureSandbox(env)) };
+  return { ...Object.fromEntries(own), ...sandboxVariables(env, await ensureSandbox(env, mayLaunch)) };
 }
 
 /**
@@ -92,7 +99,7 @@ async function openSettings(
     const lowest = flagLayer(options.project ? defaults(options.project) : {}, folder);
     return { ...resolveSettings([...layers, lowest]), env, isSandbox };
   }
-  const own = await sandboxEnvironment(env);
+  const own = await sandboxEnvironment(env, target === undefined || target.launches === true);
   const [meant, fallback] = [meantForSandbox(given, options), defaults(PROJECT)];
   const bucket = meant.bucket ?? fallback.bucket ?? own.LANES_BUCKET;
   const stateBackend = meant.stateBackend ?? fallback.stateBackend ?? own.LANES_STATE_BACKEND;

@@ -118,10 +118,14 @@ export class Lanes {
 
   /** Starts a workload on a new VM, or reconnects to the same one: see `workload_dispatched`. */
   launch({ launchTimeout, ...args }: Omit<LaunchArgs, "retries">): Promise<LaunchResult> {
-    return this.#onLane(args, (session, { lane }) => {
-      refuseKeys(args, ["retries"], "goes with launchAndWait, since something has to stay and relaunch");
-      return launch(session, lane, secondsOf("launchTimeout", launchTimeout));
-    });
+    return this.#onLane(
+      args,
+      (session, { lane }) => {
+        refuseKeys(args, ["retries"], "goes with launchAndWait, since something has to stay and relaunch");
+        return launch(session, lane, secondsOf("launchTimeout", launchTimeout));
+      },
+      true,
+    );
   }
 
   /** Launches, waits for the verdict, and relaunches up to `retries` times if the cloud ends the attempt. */
@@ -130,13 +134,17 @@ export class Lanes {
     launchTimeout,
     ...args
   }: LaunchArgs & { timeout?: Duration }): Promise<PollResult & { workload_dispatched: boolean; attempts: string[] }> {
-    return this.#onLane(args, (session, { lane }) => {
-      const limits = {
-        timeout: secondsOf("timeout", timeout),
-        launchTimeout: secondsOf("launchTimeout", launchTimeout),
-      };
-      return resultOf(launchAndWait(session, lane, limits));
-    });
+    return this.#onLane(
+      args,
+      (session, { lane }) => {
+        const limits = {
+          timeout: secondsOf("timeout", timeout),
+          launchTimeout: secondsOf("launchTimeout", launchTimeout),
+        };
+        return resultOf(launchAndWait(session, lane, limits));
+      },
+      true,
+    );
   }
 
   /** What a launch would try, and at what price. It creates nothing. */
@@ -277,9 +285,10 @@ export class Lanes {
   async #onLane<T>(
     { issue, suffix, attempt, ...settings }: AttemptName,
     work: (session: Session, target: Target) => Promise<T>,
+    launches = false,
   ): Promise<T> {
     const target = { lane: laneId(issue, suffix ?? undefined), attemptId: checkAttemptId(attempt) };
-    return this.#run(settings, (session) => work(session, target), { target });
+    return this.#run(settings, (session) => work(session, target), { target: { ...target, launches } });
   }
 
   /** Settings shape the lanes, so lanes.yaml is the one nearest to the plan. */

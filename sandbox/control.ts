@@ -7,6 +7,7 @@ import { text } from "node:stream/consumers";
 import { setTimeout as sleep } from "node:timers/promises";
 import { z } from "zod";
 import { ADDRESS_FILE, addressSchema, type Address } from "./address";
+import { rememberShell } from "./shell-settings";
 
 const LIMIT_MS = 60_000;
 const refusal = z.object({ error: z.object({ message: z.string() }) });
@@ -43,6 +44,7 @@ export async function findSandbox(folder: string): Promise<Address | undefined> 
 }
 
 async function spawnSandbox(folder: string, env: NodeJS.ProcessEnv): Promise<Address> {
+  rememberShell(folder, env);
   const logPath = join(folder, "sandbox.log");
   const log = openSync(logPath, "w");
   // By way of the parent folder, because this code is also bundled into cli/main.js.

@@ -46,6 +46,7 @@ const STANDING = {
   "small-disk": z.strictObject({ ...scope, bytes: whole.min(1 << 20) }),
   "close-console": z.strictObject(scope),
   "broken-python": z.strictObject(scope),
+  "broken-gpus": z.strictObject({ ...scope, working: whole.default(0) }),
   "customer-key": z.strictObject({}),
   "foreign-bucket": z.strictObject({ bucket: z.string() }),
   // These two change what the project says of itself, and refuse nothing.

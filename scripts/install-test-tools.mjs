@@ -1,6 +1,6 @@
-// Downloads what the tests need, so that they can then run with no network: the Pulumi toolchain, and gcloud.
+// Downloads what the tests need, so that they can then run with no network: the Pulumi toolchain, gcloud, git-lfs and wheels.
 import { execFileSync } from "node:child_process";
-import { existsSync } from "node:fs";
+import { existsSync, readFileSync, writeFileSync } from "node:fs";
 import { join, resolve } from "node:path";
 import which from "which";
 import { cacheFolder } from "../dist/lanes/surroundings.js";
@@ -19,11 +19,28 @@ console.error(
     .trim()}, at ${toolchain.pulumi}.`,
 );
 
-const prefix = join(cacheFolder(process.env), "gcloud");
-if (!which.sync("gcloud", { nothrow: true }) && !existsSync(join(prefix, "bin/gcloud"))) {
+const cache = cacheFolder(process.env);
+
+for (const [program, condaPackage] of Object.entries({ gcloud: "google-cloud-sdk", "git-lfs": "git-lfs" })) {
+  const prefix = join(cache, program);
+  if (which.sync(program, { nothrow: true }) || existsSync(join(prefix, "bin", program))) continue;
   const manager = ["micromamba", "mamba", "conda"].find((name) => which.sync(name, { nothrow: true }));
-  if (!manager) throw new Error("The tests need gcloud. Put it on PATH, or put micromamba there to have it installed.");
-  console.error(`Installing gcloud from conda-forge, into ${prefix}.`);
-  const args = ["create", "-y", "-q", "-p", prefix, "--override-channels", "-c", "conda-forge", "google-cloud-sdk"];
+  if (!manager)
+    throw new Error(`The tests need ${program}. Put it on PATH, or put micromamba there to have it installed.`);
+  console.error(`Installing ${program} from conda-forge, into ${prefix}.`);
+  const args = ["create", "-y", "-q", "-p", prefix, "--override-channels", "-c", "conda-forge", condaPackage];
   execFileSync(manager, args, { stdio: "inherit" });
+}
+
+// The guests of the tests install from this folder, uv and pip at the versions that the guest pins.
+const guestTools = readFileSync("startup/guest/python_tools.py", "utf8");
+const pinned = (name) => `${name}==${new RegExp(`^${name}_VERSION = "(.*)"`, "im").exec(guestTools)[1]}`;
+const wanted = [pinned("uv"), pinned("pip"), "setuptools==84.2.1", "setuptools-scm==10.3.4"];
+const wheels = join(cache, "test-wheels");
+const receipt = join(wheels, "downloaded.txt");
+if (!existsSync(receipt) || readFileSync(receipt, "utf8") !== wanted.join("\n")) {
+  console.error(`Downloading ${wanted.join(", ")} into ${wheels}.`);
+  const args = ["-m", "pip", "download", "--quiet", "--only-binary=:all:", "--dest", wheels, ...wanted];
+  execFileSync("python3", args, { stdio: "inherit" });
+  writeFileSync(receipt, wanted.join("\n"));
 }

@@ -6,17 +6,21 @@ import { createInterface } from "node:readline";
 import type { Readable } from "node:stream";
 import { setTimeout as sleep } from "node:timers/promises";
 import { quote } from "shlex";
+import { lendShellSettings } from "../shell-settings";
 import type { Vm } from "../state";
 import type { World } from "../world";
 import type { Host } from "./host";
+import { ImagePath } from "./image-path";
 
 const LINE_LIMIT = 65_536;
+const HOME = "/workspace/.cache/home";
 const POWER_COMMANDS = ["poweroff", "shutdown", "halt", "reboot", "systemctl"];
 const asset = (name: string): Buffer => readFileSync(join(__dirname, name));
 
 /** One run of a VM, from power on to power off: a process tree whose first process is `init.sh`. */
 export class Boot {
   private readonly folder: string;
+  private readonly path: ImagePath;
   private readonly init: ChildProcess;
   private readonly replies: AsyncIterator<string>;
   readonly ended: Promise<unknown>;
@@ -29,7 +33,8 @@ export class Boot {
     this.folder = world.path("boots", `${vm.resource.id}-${vm.epoch}`);
     const disk = world.path("disks", vm.diskId);
     const facts = { instance: vm.resource.name };
-    this.layOut();
+    this.layOut(disk);
+    this.path = new ImagePath(process.env.PATH ?? "", this.folder);
     rmSync(join(disk, "run"), { recursive: true, force: true });
     const size = this.isolated ? world.faults.take("small-disk", facts)?.bytes : undefined;
     const script = [join(this.folder, "init.sh"), this.isolated ? "isolated" : "plain", this.folder, disk];
@@ -55,7 +60,7 @@ export class Boot {
     writeFileSync(join(this.folder, name), content, { mode: 0o700 });
   }
 
-  private layOut(): void {
+  private layOut(disk: string): void {
     const { vm, world } = this;
     for (const name of ["bin", "root"]) mkdirSync(join(this.folder, name), { recursive: true });
     this.write("init.sh", asset("init.sh"));
@@ -64,8 +69,12 @@ export class Boot {
     const broken = world.faults.take("broken-python", { instance: vm.resource.name });
     this.write("bin/python3", `#!/bin/sh\n${broken ? "kill -KILL $$" : `exec ${quote(this.host.python)} "$@"`}\n`);
     this.write("memory.events.local", "oom_kill 0\n");
-    this.write("gpu-utilization", "0\n".repeat(vm.gpus));
-    if (vm.gpus > 0) this.write("bin/nvidia-smi", asset("nvidia-smi.sh"));
+    const brokenGpus = vm.gpus > 0 ? world.faults.take("broken-gpus", { instance: vm.resource.name }) : undefined;
+    this.write("gpu-utilization", "0\n".repeat(Math.min(vm.gpus, brokenGpus?.working ?? vm.gpus)));
+    this.write("bin/nvidia-smi", asset("nvidia-smi.sh"));
+    const variables = lendShellSettings(world.folder, join(disk, HOME));
+    // The sandbox's Hub is for Lanes' own copy. It has no models to download.
+    this.write("variables.json", JSON.stringify({ HF_ENDPOINT: null, ...variables }));
   }
 
   /** No HOME, USER or LOGNAME, as under the real script runner; and every endpoint is the sandbox. */
@@ -74,7 +83,7 @@ export class Boot {
     const root = this.isolated ? "" : disk;
     const address = `${this.world.authority}/_vm/${this.vm.secret}`;
     return {
-      PATH: `${boot}/bin:${process.env.PATH}`,
+      PATH: `${boot}/bin:${this.path.within(boot)}`,
       GCE_METADATA_HOST: address,
       GCE_METADATA_ROOT: address,
       GCE_METADATA_IP: address,
@@ -83,7 +92,8 @@ export class Boot {
       LANES_STORAGE_ENDPOINT: `http://${address}`,
       LANES_SECRETS_ENDPOINT: `http://${address}/secretmanager/v1`,
       LANES_GUEST_ROOT: root,
-      LANES_GUEST_HOME: `${root}/workspace/.cache/home`,
+      LANES_GUEST_HOME: `${root}${HOME}`,
+      LANES_GUEST_VARIABLES: `${boot}/variables.json`,
       LANES_GUEST_POWEROFF: `${boot}/bin/poweroff`,
       LANES_GUEST_BOOTED_AT: String(Date.now() / 1000),
       LANES_GUEST_OOM_COUNTER: `${boot}/memory.events.local`,
@@ -135,6 +145,7 @@ export class Boot {
     await this.ended;
     clearTimeout(force);
     while (!this.isolated && this.killStragglers()) await sleep(20);
+    this.path.close();
     rmSync(this.folder, { recursive: true, force: true });
   }
 

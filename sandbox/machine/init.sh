@@ -40,6 +40,8 @@ fi
 
 cd /
 set +e
+# What systemd gives a service.
+ulimit -S -n 1024
 while read -r script; do
   # As the guest agent does it. Each script's output has a pipe of its own.
   if [[ $script == startup-script ]]; then

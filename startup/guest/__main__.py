@@ -1,6 +1,7 @@
 """Started by entry.sh, which powers the machine off when this ends. With `recover`, it follows one that died."""
 
 import os
+import resource
 import signal
 import sys
 
@@ -9,6 +10,9 @@ from .supervisor import Supervisor
 
 
 def main() -> None:
+    # systemd gives a script 1,024 open files, too few for data loaders and for our own uploads. Children inherit this.
+    _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
     # A workload's `pkill python` must not end us. Handlers, unlike ignored signals, are not inherited.
     # SIGIO comes when the workload opens the file that log_copy.py holds a lease on.
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT, signal.SIGHUP, signal.SIGIO):

@@ -2,11 +2,12 @@
 
 import operator
 import os
-import shutil
 import subprocess
 import time
+from functools import cached_property
 from pathlib import Path
 
+from .gpu_check import ANSWER_SECONDS, QUERY, gpu_trouble
 from .processes import Family, read_proc
 
 # Per second. Below these lies the background noise of a sleeping program and of the supervisor.
@@ -19,16 +20,20 @@ HARD_WORK = (0.5, 1_000_000, 1_000_000)
 
 
 class Gpus:
-    def __init__(self) -> None:
-        self.present = shutil.which("nvidia-smi") is not None
+    def __init__(self, expected: int) -> None:
+        self._expected = expected
         self.utilization: list[int] | None = None
         self.ever_used = False
         self.busy_at = time.monotonic()
 
+    @cached_property
+    def present(self) -> bool:
+        """A machine type that Lanes does not know may have GPUs too. On CPU machines nvidia-smi exists, but fails."""
+        return self._expected > 0 or gpu_trouble(1) is None
+
     def sample(self) -> None:
-        query = ["nvidia-smi", "--query-gpu=utilization.gpu", "--format=csv,noheader,nounits"]
         try:
-            lines = subprocess.run(query, capture_output=True, check=True, timeout=20).stdout.splitlines()
+            lines = subprocess.run(QUERY, capture_output=True, check=True, timeout=ANSWER_SECONDS).stdout.splitlines()
             self.utilization = [int(line) for line in lines] or None
         except (OSError, ValueError, subprocess.SubprocessError):
             # A GPU that cannot be read is not known to be idle.

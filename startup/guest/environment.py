@@ -1,6 +1,7 @@
 """The environment of setup and of the workload, with the secrets in it."""
 
 import base64
+import json
 import os
 from pathlib import Path
 
@@ -8,12 +9,15 @@ from . import masking
 from .config import CACHE_DIR, INPUTS_DIR, MACHINE_ROOT, SECRETS_URL, Config
 from .metadata import IDENTITY
 from .net import Response, request, retry
+from .python_env import FALLBACK_BIN
 from .timing import Deadline
 
 HOME = Path(os.environ.get("LANES_GUEST_HOME") or "/root")
 SCRATCH = MACHINE_ROOT / "tmp/eps_scratch"
 # Deep Learning VM images add these only for login shells.
 IMAGE_PATHS = ("/opt/conda/bin", "/usr/local/cuda/bin")
+# In its fast mode, hf_xet buffers 16 GB or more.
+XET_FAST_MODE_BYTES = 64 * 10**9
 
 
 def read_secrets(config: Config, deadline: Deadline) -> dict[str, str]:
@@ -37,11 +41,21 @@ def read_secrets(config: Config, deadline: Deadline) -> dict[str, str]:
     return {name: access(secret_id) for name, secret_id in config.secrets.items()}
 
 
+def _inherited(config: Config) -> dict[str, str]:
+    """The sandbox names a file of variables that are for the workload alone, in which null unsets one."""
+    file = os.environ.get("LANES_GUEST_VARIABLES")
+    own = json.loads(Path(file).read_bytes()) if file else {}
+    if config.proxy:
+        own = {key: value for key, value in own.items() if not key.lower().endswith("_proxy")}
+    variables = {**os.environ, **own, "PYTHONPATH": None, "TQDM_DISABLE": None, "OLDPWD": None}
+    return {key: value for key, value in variables.items() if value is not None}
+
+
 def workload_environment(config: Config, secrets: dict[str, str]) -> dict[str, str]:
-    inherited = {key: value for key, value in os.environ.items() if key not in ("PYTHONPATH", "TQDM_DISABLE", "OLDPWD")}
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     path = [str(HOME / ".local/bin"), *filter(os.path.isdir, IMAGE_PATHS), os.environ["PATH"]]
     env = {
-        **inherited,
+        **_inherited(config),
         "HOME": str(HOME),
         "USER": "root",
         "LOGNAME": "root",
@@ -50,11 +64,13 @@ def workload_environment(config: Config, secrets: dict[str, str]) -> dict[str, s
         "PYTHONUNBUFFERED": "1",
         "WANDB_PROJECT": f"issue{config.issue}",
         "HF_HOME": str(CACHE_DIR / "huggingface"),
-        "HF_XET_HIGH_PERFORMANCE": "1",
-        "HF_HUB_ENABLE_HF_TRANSFER": "1",
+        **({"HF_XET_HIGH_PERFORMANCE": "1"} if memory >= XET_FAST_MODE_BYTES else {}),
         "GIT_TERMINAL_PROMPT": "0",
         "EPS_HF_DATA_REPO": config.hub_repo or "",
         "EPS_SCRATCH_DIR": str(SCRATCH),
+        "EPS_NUM_GPUS": str(config.gpus),
+        "EPS_NUM_NODES": "1",
+        "EPS_NODE_RANK": "0",
         **config.env,
         **secrets,
         "PWD": str(config.root),
@@ -72,6 +88,7 @@ def workload_environment(config: Config, secrets: dict[str, str]) -> dict[str, s
         "EPS_DONE_KEEPALIVE_PATH": str(config.keepalive),
         "EPS_DONE_GRACE": "0",
     }
+    env["PATH"] += f"{os.pathsep}{FALLBACK_BIN}"
     return {**env, **_git_credentials(config, env)}
 
 

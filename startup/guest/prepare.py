@@ -3,14 +3,18 @@
 import re
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
 
-from . import container, places
+from . import container, places, python_env
 from .capture import Capture
 from .config import LOG_DIR, SETUP_PIPE, Config
 from .console import say
 from .content import opened
 from .environment import HOME, SCRATCH
+from .gpu_check import await_gpus
 from .journal import Ending
+from .leftovers import Leftovers
 from .net import retry
 from .processes import Family
 from .store import Store
@@ -27,7 +31,6 @@ DOWNLOAD_TROUBLE = re.compile(
 )
 # What `curl --silent` exits with when a download fails.
 CURL_FAILURES = {6, 7, 18, 22, 28, 35, 52, 56}
-INSTALL_UV = "command -v uv >/dev/null || curl -LsSf https://astral.sh/uv/install.sh | sh"
 # By commit, so that the VM runs what the launch reported even if the branch has moved since.
 CLONE = """
 git init -q .
@@ -43,6 +46,35 @@ def setup_failure(note: str, exit_code: int | None = None) -> Interrupted:
     return Interrupted(Ending("failed", "setup_failed", f"{note} The workload never began.", exit_code))
 
 
+@dataclass(frozen=True)
+class Failure:
+    status: int
+    # The end of what the step wrote, with secrets masked.
+    output: bytes
+
+    @property
+    def in_download(self) -> bool:
+        return self.status in CURL_FAILURES or DOWNLOAD_TROUBLE.search(self.output) is not None
+
+    @property
+    def cause(self) -> str:
+        """The last line that tells of a failed download, or else the last of all."""
+        lines = [line.strip() for line in self.output.splitlines() if line.strip()]
+        telling = [line for line in lines if DOWNLOAD_TROUBLE.search(line)] or lines
+        return f" ({telling[-1].decode(errors='replace')[:300]})" if telling else ""
+
+
+def failure_of(title: str, tries: list[Failure]) -> Interrupted:
+    """Leads with the first cause, since a later try may only have tripped over what the first one left."""
+    first, last = tries[0], tries[-1]
+    note = f"{title} failed with status {first.status}{first.cause}"
+    if len(tries) > 1:
+        differs = (last.status, last.cause) != (first.status, first.cause)
+        note += f", and was tried {len(tries)} times"
+        note += f", the last with status {last.status}{last.cause}" if differs else ""
+    return setup_failure(f"{note}; see `lanes logs --setup`.", first.status)
+
+
 class Preparation:
     def __init__(self, config: Config, env: dict[str, str], family: Family, watch: Watch, output: Capture) -> None:
         self._output = output
@@ -50,25 +82,61 @@ class Preparation:
         self._env = env
         self._family = family
         self._watch = watch
+        self._archive = config.state_dir / "code.tar.gz"
         self.deadline = Deadline(config.setup, watch.lifetime)
 
     def run(self, store: Store) -> None:
-        config, code = self._config, self._config.code
+        config = self._config
         self._make_folders()
+        python_env.install_fallbacks()
+        self._get_code(store)
+        if config.container:
+            # Docker cannot give a container GPUs that do not work, and setup in there cannot mend them.
+            await_gpus(config, self._env, self._watch)
+            container.start(config, self._step)
+            places.expand_paths(config, self._env)
+        self._set_up(store)
+        await_gpus(config, self._env, self._watch)
+        self._archive.unlink(missing_ok=True)
+        config.completion_sentinel.parent.mkdir(parents=True, exist_ok=True)
+        self._family.services = {process.pid for process in self._family.living()}
+
+    def _get_code(self, store: Store) -> None:
+        code = self._config.code
         if code["kind"] == "git":
             self._step("Cloning the repository", CLONE, code["repo"], code["branch"], code["commit"], always_retry=True)
         elif code["kind"] == "archive":
-            self._unpack(store, code["object"])
-        if config.container:
-            container.start(config, self._step)
-            places.expand_paths(config, self._env)
+            self._fetch(store, code["object"], self._archive)
+            self._step("Unpacking the code", 'tar --no-same-owner -xzmf "$1"', str(self._archive))
+
+    def _fetch(self, store: Store, name: str, target: Path) -> None:
+        """Once only: a setup that is tried again unpacks the same file again."""
+        if not target.exists():
+            limit = self.deadline
+            self.download("the code", lambda: retry(lambda: store.download(name, target, limit), limit, 2 * TRIES))
+
+    def _install_requirements(self) -> None:
+        if file := self._config.requirements:
+            self._step("Installing the requirements", python_env.INSTALL_REQUIREMENTS, file, contained=True)
+            python_env.activate(self._config, self._env)
+
+    def _set_up(self, store: Store) -> None:
+        config = self._config
+        self._install_requirements()
         if config.setup_command is not None:
-            self._step("The setup command", config.setup_command, contained=True)
-        elif not config.container and (config.root / "uv.lock").is_file():
-            python = "" if (config.root / ".python-version").is_file() else " --python 3.11"
-            self._step("uv sync", f"{INSTALL_UV}\nuv sync --frozen{python}")
-        config.completion_sentinel.parent.mkdir(parents=True, exist_ok=True)
-        self._family.services = {process.pid for process in self._family.living()}
+            leftovers = Leftovers(config.root, self._family)
+
+            def start_afresh() -> None:
+                self._in_thread("Removing what the failed setup left", leftovers.remove)
+                self._get_code(store)
+                self._install_requirements()
+
+            self._step("The setup command", config.setup_command, contained=True, before_retry=start_afresh)
+            if python_env.sees_image_packages(config.root):
+                self._step("Adding the image's scripts to .venv", python_env.ADOPT_SCRIPTS, contained=True)
+        elif not (config.container or config.requirements) and (config.root / "uv.lock").is_file():
+            self._step("uv sync", python_env.uv_sync_script(config.root, self._env))
+        python_env.activate(config, self._env)
 
     def _make_folders(self) -> None:
         # An image or disk that was used before must not lend its files, or its gates, to this attempt.
@@ -80,7 +148,10 @@ class Preparation:
             folder.mkdir(parents=True, exist_ok=True)
 
     def download(self, what: str, work: Callable[[], object]) -> None:
-        """In a thread, so that a stop request or a shutdown is still noticed."""
+        self._in_thread(f"Downloading {what}", work)
+
+    def _in_thread(self, title: str, work: Callable[[], object]) -> None:
+        """So that a stop request or a shutdown is still noticed."""
         errors: list[Exception] = []
 
         def guarded() -> None:
@@ -89,41 +160,45 @@ class Preparation:
             except Exception as error:
                 errors.append(error)
 
-        thread = start(f"downloading {what}", guarded)
+        thread = start(title, guarded)
         while thread.is_alive():
             self._watch.pause(0.01)
         if errors:
-            raise setup_failure(f"Downloading {what} failed: {errors[0]}.")
-
-    def _unpack(self, store: Store, name: str) -> None:
-        archive, deadline = self._config.state_dir / "code.tar.gz", self.deadline
-        self.download("the code", lambda: retry(lambda: store.download(name, archive, deadline), deadline, 2 * TRIES))
-        self._step("Unpacking the code", 'tar --no-same-owner -xzmf "$1"; rm "$1"', str(archive))
+            raise setup_failure(f"{title} failed: {errors[0]}.")
 
     def _step(
-        self, title: str, script: str, *arguments: str, always_retry: bool = False, contained: bool = False
+        self,
+        title: str,
+        script: str,
+        *arguments: str,
+        always_retry: bool = False,
+        contained: bool = False,
+        before_retry: Callable[[], None] = lambda: None,
     ) -> None:
-        log = self._config.setup_log
         argv = [*SHELL, script, "bash", *arguments]
         if contained:
             argv = container.inside(self._config, argv, self._env, SETUP_PIPE)
-        self._output.open()
-        for attempt in range(1, TRIES + 1):
-            logged = log.stat().st_size
-            child = self._family.start(argv, self._config.root, self._env, SETUP_PIPE)
-            while (status := child.poll()) is None:
-                self._watch.check()
-                if self.deadline.passed():
-                    raise setup_failure(f"{title} had not ended at --setup-timeout; see `lanes logs --setup`.")
-                time.sleep(0.02)
-            self._output.flush()
-            if status == 0:
-                return
-            with opened(log, tail=max(0, min(log.stat().st_size - logged, 4000))) as output:
-                may_pass = status in CURL_FAILURES or DOWNLOAD_TROUBLE.search(output.read(0, output.size))
-            if attempt == TRIES or not (may_pass or always_retry):
-                tries = f", {attempt} times" if attempt > 1 else ""
-                code = status if status > 0 else 128 - status
-                raise setup_failure(f"{title} failed with status {code}{tries}; see `lanes logs --setup`.", code)
+        tries: list[Failure] = []
+        while failure := self._try(title, argv):
+            tries.append(failure)
+            if len(tries) == TRIES or not (failure.in_download or always_retry):
+                raise failure_of(title, tries)
             say(f"{title} failed in a download, and is tried again")
-            self._watch.pause(min(self._config.heartbeat, 4) * 2 ** (attempt - 1) / 2)
+            self._watch.pause(min(self._config.heartbeat, 4) * 2 ** (len(tries) - 1) / 2)
+            before_retry()
+
+    def _try(self, title: str, argv: list[str]) -> Failure | None:
+        log = self._config.setup_log
+        self._output.open()
+        logged = log.stat().st_size
+        child = self._family.start(argv, self._config.root, self._env, SETUP_PIPE)
+        while (status := child.poll()) is None:
+            self._watch.check()
+            if self.deadline.passed():
+                raise setup_failure(f"{title} had not ended at --setup-timeout; see `lanes logs --setup`.")
+            time.sleep(0.02)
+        self._output.flush()
+        if status == 0:
+            return None
+        with opened(log, tail=max(0, min(log.stat().st_size - logged, 4000))) as output:
+            return Failure(status if status > 0 else 128 - status, output.read(0, output.size))

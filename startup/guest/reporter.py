@@ -35,7 +35,7 @@ class Reporter:
         self.attributes = Attributes()
         self.sentinels = Sentinels(config, uploader)
         self.log = Log(config.log, uploader)
-        self.gpus = Gpus()
+        self.gpus = Gpus(config.gpus)
         self.workload_started_at: float | None = None
         self.ended_at: float | None = None
         self.resumed_from: str | None = None
