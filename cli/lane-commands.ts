@@ -3,6 +3,7 @@ import { resolve } from "node:path";
 import { Option, type Command } from "commander";
 import { LaneError } from "../lanes/errors";
 import { commandLine } from "../lanes/shell";
+import { withWarnings } from "../lanes/warnings";
 import { DEFAULT_LIMITS } from "../stacks/audit-findings";
 import { poll, wait } from "../stacks/poll";
 import type { Outcome, Session } from "../stacks/session";
@@ -56,8 +57,11 @@ const launch: Action = async (flags, argv) => {
   if (flags.dryRun) return { result: await launching.dryRun(session, lane) };
   if (flags.wait)
     return (await import("../stacks/retries.js")).launchAndWait(session, lane, { timeout, launchTimeout });
-  if (session.options.retries > 0) warn("The setting retries has no effect without --wait.");
-  return { result: await launching.launch(session, lane, launchTimeout) };
+  const result = await withWarnings(session, (own) => {
+    if (own.options.retries > 0) own.warn("The setting retries has no effect without --wait.", "retries_without_wait");
+    return launching.launch(own, lane, launchTimeout);
+  });
+  return { result };
 };
 
 function defineLaunch(program: Command): void {

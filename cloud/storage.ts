@@ -52,10 +52,9 @@ export class Bucket {
     return object && parseBody(object.body, schema, `gs://${this.name}/${name}`);
   }
 
-  /** Streams an object, from byte `start`, to `consume`, which runs again if the download breaks. */
-  async stream<T>(name: string, consume: (bytes: Readable) => Promise<T>, start = 0): Promise<T> {
-    const headers = start > 0 ? { range: `bytes=${start}-` } : undefined;
-    return exchange(await this.credentials.sign({ url: `${this.objectUrl(name)}?alt=media`, headers }), consume);
+  /** Streams an object to `consume`, which runs again if the download breaks. */
+  async stream<T>(name: string, consume: (bytes: Readable) => Promise<T>): Promise<T> {
+    return exchange(await this.credentials.sign({ url: `${this.objectUrl(name)}?alt=media` }), consume);
   }
 
   private async upload(name: string, content: Partial<HttpRequest>, ifGenerationMatch?: string): Promise<boolean> {

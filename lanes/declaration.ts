@@ -137,7 +137,14 @@ export class Declaration {
       ladder.find(({ machine, model }) => machine.machineType === chosen?.machineType && model === chosen.model) ??
       ladder[0];
     if (!pulumi.runtime.isDryRun()) await uploadCode(this.context, request);
-    const spec = newSpec(this.context, request, rung, chosen?.bootDeaths);
+    // Only the CLI can try again without the notice, so plain Pulumi asks for it only when told to.
+    const spotNotice = chosen?.spotNotice ?? options.spotNotice;
+    const spec = newSpec(
+      this.context,
+      { ...request, options: { ...request.options, spotNotice } },
+      rung,
+      chosen?.bootDeaths,
+    );
     const { attemptId } = spec.guest;
     const { force, discardEvidence } = options;
     const lease = this.lease({

@@ -14,7 +14,13 @@ const handoffSchema = z.object({
   code: codeSchema,
   owner: z.string(),
   acknowledgedBefore: z.array(z.string()).optional(),
-  rung: z.object({ machineType: z.string(), model: z.string(), zone: z.string(), bootDeaths: z.number() }),
+  rung: z.object({
+    machineType: z.string(),
+    model: z.string(),
+    zone: z.string(),
+    bootDeaths: z.number(),
+    spotNotice: z.boolean(),
+  }),
 });
 export type Handoff = z.infer<typeof handoffSchema>;
 

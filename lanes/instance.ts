@@ -47,6 +47,7 @@ export function instanceArgs(lane: LaneId, spec: Spec, machine: Machine, options
     scheduling: {
       provisioningModel: model,
       preemptible: model === "SPOT",
+      preemptionNoticeDuration: spec.preemptionNoticeSeconds ? { seconds: spec.preemptionNoticeSeconds } : undefined,
       // A restart would run the script on a machine that nobody is waiting for.
       automaticRestart: false,
       // GPUs and Spot demand TERMINATE, and an on-demand e2 rejects it.

@@ -141,7 +141,7 @@ export const optionsSchema = z.strictObject({
   allowPartial: option(off(), "take an attempt with unsaved files as an input, or resume from it"),
   retries: option(
     value.count.default(0),
-    "with --wait: relaunch this often after preemption or lost capacity, the last time on demand",
+    "with --wait: relaunch this often when the cloud ends the attempt, the last time on demand",
     "count",
   ),
   notify: option(
@@ -167,7 +167,11 @@ export const optionsSchema = z.strictObject({
     repeatable,
   ),
   exclude: option(value.list(value.filled).default([]), "files not to save", "glob", repeatable),
-  checkpoint: option(value.filled.optional(), "copy this folder while the workload runs", "dir"),
+  checkpoint: option(
+    value.filled.optional(),
+    "copy the finished checkpoints in this folder while the workload runs",
+    "dir",
+  ),
   checkpointInterval: option(
     value.duration(1).default(300),
     "the least time between two copies (default: 5m)",
@@ -251,6 +255,12 @@ export const optionsSchema = z.strictObject({
       .optional(),
     "your own prices: USD an hour for machines, and for a GB-month of disk",
     "map",
+    setting,
+  ),
+  spotNotice: option(
+    value.yesOrNo.optional(),
+    "ask for 120 s of notice before a preemption (default: in `lanes launch`, where it is not refused)",
+    "boolean",
     setting,
   ),
   image: option(resourcePath.optional(), "the boot image", "image", setting),

@@ -22,6 +22,8 @@ export const specSchema = z.object({
   zone: resourceName,
   machineType: z.string(),
   provisioningModel: z.enum(PROVISIONING_MODELS),
+  /** The warning that a Spot VM gets before its 30 s of shutdown begin. */
+  preemptionNoticeSeconds: z.number().default(0),
   gpuCount: z.number(),
   bootDiskGb: z.number(),
   /** The machine on demand, and its disk. */

@@ -33,6 +33,7 @@ export interface Request {
 const SAVE_AFTER_FAILURE = 300;
 const SAVE_AFTER_SUCCESS = 1_800;
 const IDLE_GPU_LIMIT = 7_200;
+const SPOT_NOTICE_SECONDS = 120;
 const QUEUE_SECONDS = 600;
 /** The guest sets these, and relies on them. */
 const RESERVED =
@@ -135,6 +136,7 @@ export function newSpec(context: Context, request: Request, rung: Rung, earlierB
     zone,
     machineType: machine.machineType,
     provisioningModel: model,
+    preemptionNoticeSeconds: model === "SPOT" && options.spotNotice ? SPOT_NOTICE_SECONDS : 0,
     gpuCount: machine.gpus,
     bootDiskGb: diskGb(options),
     hourlyUsd,

@@ -5,7 +5,7 @@ import { roundUsd } from "./machines";
 import { laneFlags, stackName } from "./names";
 import { latestStatus, type Observation } from "./observe";
 import { isoTime, recordUrl } from "./record";
-import { heartbeatAt, isFinal, type Verdict } from "./verdict";
+import { heartbeatAt, isCloudsFault, isFinal, type Verdict } from "./verdict";
 
 /** What the old dispatcher prints for an age that it does not know. */
 const UNKNOWN_AGE = 1_000_000_000;
@@ -48,9 +48,13 @@ function advice(seen: Observation, verdict: Verdict, keptDisk: KeptDisk | null):
   if (verdict.ending?.hub && verdict.ending.hub !== "ok")
     lines.push(`The copy to the Hub is incomplete (${verdict.ending.hub}).`);
   if (verdict.status === "gate" && !seen.teardown) lines.push(`Run \`lanes park ${flags}\`.`);
+  if (isCloudsFault(verdict.reason) && latestStatus(seen)?.workloadStartedAt)
+    lines.push(`To go on from what it saved, launch with --resume-from ${seen.attemptId}.`);
   const held = verdict.stage === "live" && seen.status?.checkpointHeldBy;
   if (held)
-    lines.push(`NO CHECKPOINT IS BEING COPIED, because ${held} is always open or changing. Move it, or --exclude it.`);
+    lines.push(
+      `A CHECKPOINT IS NOT BEING COPIED, because ${held} is always open or changing. Move it, or --exclude it.`,
+    );
   const errors = latestStatus(seen)?.sentinelErrors ?? [];
   lines.push(...errors.map(({ name, problem }) => `The sentinel ${name} is not valid: ${problem}.`));
   return lines.filter(Boolean).join(" ");
@@ -76,6 +80,7 @@ export function summarize(bucket: string, seen: Observation, verdict: Verdict, k
     final: isFinal(verdict),
     reason: verdict.reason,
     note: advice(seen, verdict, keptDisk) || null,
+    warnings: status?.warnings ?? [],
     phase: verdict.phase,
     current_phase: verdict.currentPhase,
     progress: status?.progress ?? null,
@@ -115,6 +120,7 @@ export const UNKNOWN_FIELDS = {
   exit_code: null,
   gate: null,
   sentinels: [],
+  warnings: [],
   persist: null,
   new_milestone: false,
   last_log_mtime_sec_ago: UNKNOWN_AGE,

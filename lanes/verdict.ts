@@ -32,6 +32,19 @@ const SILENT_LOG_SECONDS = 1_800;
 const NOT_YET_RUNNING = ["PENDING", "PROVISIONING", "STAGING"];
 const BOOT_FAULTS = ["setup_failed", "supervisor_failed", "supervisor_error", "guest_never_reported", "disk_full"];
 
+const CLOUDS_FAULTS: unknown[] = [
+  "preempted",
+  "host_maintenance",
+  "host_error",
+  "gpu_unavailable",
+  "capacity_lost",
+  "queue_timeout",
+  "no_compute_available",
+];
+
+/** Endings that another try may not meet again, and that are therefore retried. */
+export const isCloudsFault = (reason: unknown): boolean => CLOUDS_FAULTS.includes(reason);
+
 export const isFinal = ({ stage }: Verdict): boolean => stage === "ended" || stage === "unborn";
 
 export const lostCapacity = ({ reason }: Pick<Verdict, "reason">): boolean =>
@@ -90,6 +103,8 @@ function outsideCause({ operations, instance }: Observation): [reason: string, n
   if (did("preempted")) return ["preempted", "Compute Engine took the VM back before it had saved."];
   if (did("deferredStop") || did("deferredDelete"))
     return ["run_limit", "The VM reached its run limit before it had saved."];
+  if (did("terminateOnHostMaintenance"))
+    return ["host_maintenance", "Compute Engine stopped the VM for maintenance of its host before it had saved."];
   if (did("hostError")) return ["host_error", "The VM's host failed."];
   if (did("delete")) return ["deleted_outside", "Something other than Lanes deleted the VM before it had saved."];
   if (did("stop")) return ["shut_down", "Something other than Lanes stopped the VM before it had saved."];

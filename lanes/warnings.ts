@@ -2,16 +2,21 @@
 import type { Warning } from "../startup/record";
 import type { Surroundings } from "./surroundings";
 
-/** Adds what `work` warns of to its result. The same warning is given once, however often it arises. */
+/** The same warning is given once, however often it arises. */
+export function warningOnce<Own extends Surroundings>(surroundings: Own, given: Warning[] = []): Own {
+  const warn = (note: string, code = "other"): void => {
+    if (given.some((each) => each.note === note)) return;
+    given.push({ code, note });
+    surroundings.warn(note, code);
+  };
+  return { ...surroundings, warn };
+}
+
+/** Adds what `work` warns of to its result. */
 export async function withWarnings<Own extends Surroundings, Result extends object>(
   surroundings: Own,
   work: (surroundings: Own) => Promise<Result>,
 ): Promise<Result & { warnings: Warning[] }> {
   const warnings: Warning[] = [];
-  const warn = (note: string, code = "other"): void => {
-    if (warnings.some((each) => each.note === note)) return;
-    warnings.push({ code, note });
-    surroundings.warn(note, code);
-  };
-  return { ...(await work({ ...surroundings, warn })), warnings };
+  return { ...(await work(warningOnce(surroundings, warnings))), warnings };
 }

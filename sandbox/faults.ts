@@ -58,6 +58,7 @@ const STANDING = {
 const EVENTS = {
   clear: z.strictObject({}),
   preempt: z.strictObject({ instance: z.string() }),
+  maintenance: z.strictObject({ instance: z.string(), seconds: whole.max(86_400).default(3_600) }),
   reset: z.strictObject({ instance: z.string() }),
   age: z.strictObject({ instance: z.string(), hours: z.coerce.number().positive() }),
   "disable-api": z.strictObject({ service: z.string() }),

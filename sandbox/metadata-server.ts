@@ -31,6 +31,7 @@ function lookUp(world: World, vm: Vm, path: string): string | undefined {
     ["instance/name", name],
     ["instance/zone", `projects/1/zones/${vm.zone}`],
     ["instance/preempted", vm.preempted ? "TRUE" : "FALSE"],
+    ["instance/maintenance-event", vm.maintenanceEvent ?? "NONE"],
     ["instance/scheduling/preemptible", scheduling.preemptible ? "TRUE" : "FALSE"],
     ["project/project-id", PROJECT],
   ]).get(path);

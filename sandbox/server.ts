@@ -173,11 +173,12 @@ export class Sandbox {
     if (name === "clear") this.world.faults.clear();
     else if (name === "disable-api") this.disable(String(fields.service));
     else if (name === "age") this.age(String(fields.instance), Number(fields.hours));
-    else if (!["preempt", "reset", "oom"].includes(name)) this.world.faults.add(name, fields);
+    else if (!["preempt", "maintenance", "reset", "oom"].includes(name)) this.world.faults.add(name, fields);
     else {
       const vm = [...this.world.state.vms.values()].find(({ resource }) => resource.name === given.instance);
       if (vm?.resource.status !== "RUNNING") throw invalid(`No instance named ${given.instance} is running`);
       if (name === "preempt") this.power.preempt(vm);
+      else if (name === "maintenance") this.power.announceMaintenance(vm, Number(fields.seconds));
       else if (name === "oom") this.power.countOomKill(vm);
       else this.power.reset(vm).catch(console.error);
     }

@@ -14,6 +14,8 @@ export interface InstanceResource extends Resource {
   status: string;
   metadata: { fingerprint: string; items: { key: string; value: string }[] };
   scheduling: {
+    onHostMaintenance: string;
+    preemptionNoticeDuration?: { seconds: string };
     provisioningModel: string;
     preemptible: boolean;
     instanceTerminationAction?: string;
@@ -33,6 +35,8 @@ export interface Vm {
   attributes: Record<string, string>;
   attributeWrites: number[];
   preempted: boolean;
+  /** Set from the warning of host maintenance until it has happened. */
+  maintenanceEvent?: string;
   /** Counts its starts and ends, so that a request can be seen to have outlived the boot that sent it. */
   epoch: number;
 }

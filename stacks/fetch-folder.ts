@@ -1,8 +1,26 @@
 import { createHash, randomUUID } from "node:crypto";
-import { closeSync, lstatSync, mkdirSync, openSync, renameSync, rmSync, writeFileSync } from "node:fs";
+import {
+  chmodSync,
+  closeSync,
+  linkSync,
+  lstatSync,
+  lutimesSync,
+  mkdirSync,
+  openSync,
+  renameSync,
+  rmSync,
+  symlinkSync,
+  writeFileSync,
+} from "node:fs";
 import { join } from "node:path";
 
-export interface Expected {
+/** Records of format 1 and the Hub have neither. */
+export interface Attributes {
+  mode?: number;
+  modifiedNs?: string;
+}
+
+export interface Expected extends Attributes {
   sha256?: string;
   /** In base64, as Cloud Storage gives it. */
   md5?: string;
@@ -13,59 +31,103 @@ export class BadFile extends Error {}
 
 export type Producer = (write: (bytes: Buffer) => void, restart: () => void) => unknown;
 
+/** Without setuid and setgid, which would let a workload's file act as whoever fetched it. */
+const PERMISSION_BITS = 0o1777;
+
+function setTime(place: string | Buffer, { modifiedNs }: Attributes): void {
+  // As text, because Node takes a negative number for the present.
+  if (modifiedNs) lutimesSync(place, new Date(), String(Number(BigInt(modifiedNs) / 1000n) / 1e6 + 1e-7));
+}
+
+function setAttributes(place: string | Buffer, attributes: Attributes): void {
+  if (attributes.mode !== undefined) chmodSync(place, attributes.mode & PERMISSION_BITS);
+  setTime(place, attributes);
+}
+
 /** A folder that is filled from a record. The workload wrote the record, so no name in it may lead outside. */
 export class FetchFolder {
   constructor(readonly path: string) {
     mkdirSync(path, { recursive: true });
   }
 
-  /** Names stay bytes, since Linux allows ones that are not UTF-8. */
-  private placeFor(name: Buffer): Buffer {
+  /** Makes the folders on the way. Names stay bytes, since Linux allows ones that are not UTF-8. */
+  private placeFor(name: Buffer, isFolder = false): Buffer {
     const parts = name.toString("latin1").split("/");
     if (parts.some((part) => ["", ".", ".."].includes(part) || part.includes("\0")))
       throw new BadFile("its name would lead outside the folder");
     let place = Buffer.from(this.path);
     for (const [index, part] of parts.entries()) {
       place = Buffer.concat([place, Buffer.from(`/${part}`, "latin1")]);
-      if (index === parts.length - 1) break;
+      if (index === parts.length - 1 && !isFolder) break;
       const found = lstatSync(place, { throwIfNoEntry: false });
       if (!found) mkdirSync(place);
       else if (!found.isDirectory()) throw new BadFile(`${place.toString()} is in its way, and is a link or a file`);
+      // An earlier fetch may have made it read-only. This one gives it its mode again at the end.
+      else if ((found.mode & 0o700) !== 0o700) chmodSync(place, found.mode | 0o700);
     }
     return place;
   }
 
-  /** The file appears only once it is whole and its checksum is right. Returns its size. */
-  async put(name: string | Buffer, expected: Expected, produce: Producer): Promise<number> {
-    const place = this.placeFor(Buffer.from(name));
+  /** By a rename, which replaces a link of that name instead of writing through it. */
+  private async replace<T>(name: Buffer, make: (draft: string) => T | Promise<T>): Promise<T> {
+    this.placeFor(name);
     const draft = join(this.path, `.lanes-fetch-${randomUUID()}`);
-    const begin = (): { file: number; size: number; hash: ReturnType<typeof createHash> } => ({
-      file: openSync(draft, "w", expected.executable ? 0o777 : 0o666),
-      size: 0,
-      hash: createHash(expected.md5 ? "md5" : "sha256"),
-    });
-    let state = begin();
-    const write = (bytes: Buffer): void => {
-      writeFileSync(state.file, bytes);
-      state.hash.update(bytes);
-      state.size += bytes.length;
-    };
-    const restart = (): void => {
-      closeSync(state.file);
-      state = begin();
-    };
     try {
-      await produce(write, restart);
+      const made = await make(draft);
+      renameSync(draft, this.placeFor(name));
+      return made;
+    } finally {
+      rmSync(draft, { force: true });
+    }
+  }
+
+  /** The file appears only once it is whole and its checksum is right. Returns its size. */
+  put(name: Buffer, expected: Expected, produce: Producer): Promise<number> {
+    return this.replace(name, async (draft) => {
+      const usualMode = expected.executable ? 0o777 : 0o666;
+      const begin = (): { file: number; size: number; hash: ReturnType<typeof createHash> } => ({
+        file: openSync(draft, "w", expected.mode === undefined ? usualMode : 0o600),
+        size: 0,
+        hash: createHash(expected.md5 ? "md5" : "sha256"),
+      });
+      let state = begin();
+      const write = (bytes: Buffer): void => {
+        writeFileSync(state.file, bytes);
+        state.hash.update(bytes);
+        state.size += bytes.length;
+      };
+      const restart = (): void => {
+        closeSync(state.file);
+        state = begin();
+      };
+      try {
+        await produce(write, restart);
+      } finally {
+        closeSync(state.file);
+      }
       const wanted = expected.md5 ?? expected.sha256;
       if (wanted && state.hash.digest(expected.md5 ? "base64" : "hex") !== wanted)
         throw new BadFile("its checksum is wrong");
-      // Replaces a link of that name, instead of writing through it.
-      renameSync(draft, place);
+      setAttributes(draft, expected);
       return state.size;
-    } finally {
-      closeSync(state.file);
-      rmSync(draft, { force: true });
-    }
+    });
+  }
+
+  putLink(name: Buffer, target: Buffer, attributes: Attributes): Promise<void> {
+    if (target.includes(0)) throw new BadFile("its target has a NUL byte");
+    return this.replace(name, (draft) => {
+      symlinkSync(target, draft);
+      setTime(draft, attributes);
+    });
+  }
+
+  putHardLink(name: Buffer, original: Buffer): Promise<void> {
+    return this.replace(name, (draft) => linkSync(this.placeFor(original), draft));
+  }
+
+  /** Comes after all that is in the folder, since writing into one changes its time. */
+  finishFolder(name: Buffer, attributes: Attributes): void {
+    setAttributes(this.placeFor(name, true), attributes);
   }
 }
 

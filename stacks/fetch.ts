@@ -8,7 +8,17 @@ import { stackName } from "../lanes/names";
 import type { Observation } from "../lanes/observe";
 import { recordPath } from "../lanes/record";
 import { readSecrets } from "../lanes/secrets";
-import { checkpointSchema, hubManifestSchema, manifestSchema, type StoredFile } from "../startup/record";
+import { withWarnings } from "../lanes/warnings";
+import {
+  checkpointSchema,
+  hubManifestSchema,
+  manifestSchema,
+  type StoredFile,
+  type Tree,
+  type TreeEntry,
+  type Warning,
+} from "../startup/record";
+import { claimFolder } from "./fetch-earlier";
 import { BadFile, downloading, FetchFolder, type Expected, type Producer } from "./fetch-folder";
 import { LogReader } from "./logs";
 import { summaryOf } from "./poll";
@@ -18,6 +28,15 @@ import { groupBy } from "./survey";
 const PARALLEL = 8;
 /** Objects that are read through the manifest or the log reader, and never by their own names. */
 const INTERNAL = /^(log|packs|checkpoints)\//;
+
+const exact = (text: string, raw: string | undefined): Buffer => (raw ? Buffer.from(raw, "base64") : Buffer.from(text));
+const nameOf = ({ path, rawPath }: TreeEntry): Buffer => exact(path, rawPath);
+
+/** The snapshot goes into `checkpoint/`, in place of `outputs/` or `external/`. */
+function inCheckpointFolder<Entry extends TreeEntry>(entry: Entry): Entry {
+  const move = (name: string): string => name.replace(/^[^/]+/, "checkpoint");
+  return { ...entry, path: move(entry.path), rawPath: entry.rawPath && btoa(move(nameOf(entry).toString("latin1"))) };
+}
 
 class Fetch {
   readonly fetched = new Map<string, number>();
@@ -30,18 +49,45 @@ class Fetch {
   ) {}
 
   /** One bad file does not stop the others. */
-  private async put(path: string, expected: Expected & { rawPath?: string }, produce: Producer): Promise<void> {
+  private async unlessBad(path: string, work: () => unknown): Promise<void> {
     try {
-      this.fetched.set(
-        path,
-        await this.folder.put(expected.rawPath ? Buffer.from(expected.rawPath, "base64") : path, expected, produce),
-      );
-      this.session.progress?.(`Fetched ${this.fetched.size} files; the last was ${path}`);
+      await work();
     } catch (error) {
       if (!(error instanceof BadFile || error instanceof CloudError || (error as NodeJS.ErrnoException).syscall))
         throw error;
       this.failed.push({ path, reason: (error as Error).message });
     }
+  }
+
+  private put(path: string, expected: Expected & { rawPath?: string }, produce: Producer): Promise<void> {
+    return this.unlessBad(path, async () => {
+      this.fetched.set(path, await this.folder.put(exact(path, expected.rawPath), expected, produce));
+      this.session.progress?.(`Fetched ${this.fetched.size} files; the last was ${path}`);
+    });
+  }
+
+  /** Links come after the files, and no name is ever followed through one. */
+  private async putTree(record: string, { files, links }: Tree): Promise<void> {
+    await this.putListed(record, files);
+    const linked = files.filter(({ inode, path }) => inode && this.fetched.has(path));
+    for (const [first, ...others] of groupBy(linked, (file) =>
+      [file.inode, file.sha256, file.modifiedNs].join(),
+    ).values()) {
+      for (const each of others)
+        await this.unlessBad(each.path, () => first && this.folder.putHardLink(nameOf(each), nameOf(first)));
+    }
+    for (const each of links)
+      await this.unlessBad(each.path, () =>
+        this.folder.putLink(nameOf(each), exact(each.target, each.rawTarget), each),
+      );
+  }
+
+  /** A folder in which something has failed is not reported a second time. */
+  private async finishFolders(folders: TreeEntry[]): Promise<void> {
+    const made = folders.filter(({ path }) => !this.failed.some((each) => each.path.startsWith(`${path}/`)));
+    // The deepest first, since a folder's mode may forbid entering it.
+    for (const each of made.toSorted((a, b) => b.path.length - a.path.length))
+      await this.unlessBad(each.path, () => this.folder.finishFolder(nameOf(each), each));
   }
 
   private async putListed(record: string, files: StoredFile[]): Promise<void> {
@@ -72,19 +118,14 @@ class Fetch {
       bucket.readJson(`${record}checkpoint.json`, checkpointSchema),
       bucket.listWithChecksums(record),
     ]);
-    const snapshot = (checkpoint?.files ?? []).map((file) => ({
-      ...file,
-      path: file.path.replace(/^[^/]+/, "checkpoint"),
-      rawPath:
-        file.rawPath &&
-        Buffer.from(
-          Buffer.from(file.rawPath, "base64")
-            .toString("latin1")
-            .replace(/^[^/]+/, "checkpoint"),
-          "latin1",
-        ).toString("base64"),
-    }));
-    await this.putListed(record, [...(manifest?.files ?? []), ...snapshot]);
+    claimFolder(this.session, this.folder.path, { attemptId: seen.attemptId, snapshotAt: checkpoint?.takenAt ?? null });
+    const snapshot = checkpoint && {
+      files: checkpoint.files.map(inCheckpointFolder),
+      links: checkpoint.links.map(inCheckpointFolder),
+      folders: checkpoint.folders.map(inCheckpointFolder),
+    };
+    const trees = [manifest, snapshot].filter((tree) => tree !== undefined);
+    for (const tree of trees) await this.putTree(record, tree);
     const listed = new Set(manifest?.files.flatMap(({ object, path }) => [object, path]));
     const others = objects.filter(
       ({ name }) => !listed.has(name.slice(record.length)) && !INTERNAL.test(name.slice(record.length)),
@@ -108,6 +149,7 @@ class Fetch {
         new LogReader(this.session, seen, (bytes) => Promise.resolve(write(bytes))).readChunks(),
       );
     }
+    await this.finishFolders(trees.flatMap(({ folders }) => folders));
     return manifest?.missing;
   }
 
@@ -125,6 +167,7 @@ class Fetch {
     for (const folder of ["done", "partial"].map((kind) => `issue${issue}_${kind}/${attemptId}`)) {
       const names = (await hub.list(folder)).map((path) => path.slice(folder.length + 1));
       if (names.length === 0) continue;
+      claimFolder(this.session, this.folder.path, { attemptId, snapshotAt: null });
       const manifest = names.includes("hub_manifest.json")
         ? parseBody(await hub.stream(`${folder}/hub_manifest.json`, buffer), hubManifestSchema, "hub_manifest.json")
         : undefined;
@@ -163,6 +206,7 @@ export type FetchResult = {
   complete: boolean;
   files: number;
   bytes: number;
+  warnings: Warning[];
 } & Record<"missing" | "failed", { path: string; reason: string }[]>;
 
 export async function fetchRecord(
@@ -171,6 +215,16 @@ export async function fetchRecord(
   to: string,
   from: "record" | "hub",
 ): Promise<Outcome<FetchResult>> {
+  const result = await withWarnings(session, (own) => fetchInto(own, target, to, from));
+  return { result, exitCode: result.ok ? EXIT.ok : EXIT.unverified };
+}
+
+async function fetchInto(
+  session: Session,
+  target: Target,
+  to: string,
+  from: "record" | "hub",
+): Promise<Omit<FetchResult, "warnings">> {
   const { lane } = target;
   // Given both names, the Hub is read without any call to Google.
   const seen =
@@ -181,6 +235,7 @@ export async function fetchRecord(
     throw new LaneError("not_on_hub", `${attemptId} was launched without the setting hubRepo.`);
   const fetch = new Fetch(session, openFolder(to));
   const summary = seen && (await summaryOf(session, seen));
+  for (const { note, code } of summary?.warnings ?? []) session.warn(note, code);
   let named =
     from === "record" && seen ? await fetch.fromRecord(seen) : await fetch.fromHub(String(repo), lane.issue, attemptId);
   if (from === "record" && repo && summary?.final && named?.length !== 0) {
@@ -218,5 +273,5 @@ export async function fetchRecord(
     missing,
     failed,
   };
-  return { result, exitCode: problem ? EXIT.unverified : EXIT.ok };
+  return result;
 }

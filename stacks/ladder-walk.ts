@@ -48,6 +48,9 @@ function capacityProblem(seen: Observation, { output }: EngineRun): Problem | un
   return absent ? { outcome: "not_offered", detail: absent[0] } : undefined;
 }
 
+/** The field is in beta. Each of them names it in its own way, and a message that does is about nothing else. */
+export const refusesSpotNotice = (output: string): boolean => /preemption[_ ]?notice/i.test(output);
+
 /** Quota is counted by region, so the region's other zones would fail too. */
 function lacksQuota({ machine, model, zone }: Rung, tried: TriedRung[]): boolean {
   const isSameKind = (each: TriedRung): boolean =>
@@ -61,6 +64,7 @@ export class LadderWalk {
   private readonly made = new Map<string, LaunchOutcome>();
   private readonly digest: string;
   private chances = SECOND_CHANCES;
+  private spotNotice: boolean;
 
   constructor(
     private readonly session: Session,
@@ -70,6 +74,7 @@ export class LadderWalk {
     private readonly limitMs: number,
   ) {
     this.digest = workloadDigest(request);
+    this.spotNotice = request.options.spotNotice ?? true;
   }
 
   async walk(): Promise<Omit<LaunchResult, "warnings">> {
@@ -151,6 +156,7 @@ export class LadderWalk {
       model: rung.model,
       zone: rung.zone,
       bootDeaths: bootDeaths(this.history, rung, this.digest),
+      spotNotice: this.spotNotice,
     };
     const { run, decision, error } = await runUpdate(session, request, stack, choice, this.limitMs);
     if (decision?.outcome === "replayed")
@@ -177,6 +183,13 @@ export class LadderWalk {
       throw unknownOutcome(decision.attemptId, failure.message);
     }
     await release(session, request.lane, decision.attemptId, request.options);
+    if (seen.spec?.preemptionNoticeSeconds && refusesSpotNotice(run.output)) {
+      session.say(
+        "The provider or the API refused Spot's 120 s notice, so the VM will have only its 30 s of shutdown.",
+      );
+      this.spotNotice = false;
+      return this.tryRung(rung);
+    }
     const problem = error ? undefined : capacityProblem(seen, run);
     this.record(rung, problem ?? { outcome: "error", detail: failure.message });
     // Bad configuration would fail on every rung.
@@ -197,7 +210,7 @@ export class LadderWalk {
     });
     if (seen.spec?.provisioningModel === "SPOT" && !seen.spec.guest.checkpointDir) {
       session.warn(
-        "This is a Spot VM, and there is no --checkpoint. A preemption leaves 30 s to save, and the work starts over.",
+        "This is a Spot VM, and there is no --checkpoint. A preemption leaves little time to save, and the work starts over.",
         "spot_without_checkpoint",
       );
     }

@@ -71,6 +71,7 @@ export async function announceLaunch(context: Context, seen: Observation, outcom
     zone: spec.zone,
     machine_type: spec.machineType,
     provisioning_model: spec.provisioningModel,
+    preemption_notice_seconds: spec.preemptionNoticeSeconds,
     gpu_count: spec.gpuCount,
     code: spec.guest.code,
     deadline,

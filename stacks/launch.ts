@@ -8,6 +8,7 @@ import { rememberRequest } from "../lanes/request-id";
 import { worstCaseUsd } from "../lanes/summary";
 import { withWarnings } from "../lanes/warnings";
 import type { Code } from "../startup/input";
+import { afterInterruption } from "./interrupted";
 import { LadderWalk, type LaunchResult } from "./ladder-walk";
 import { announceLaunch } from "./launch-result";
 import type { Session } from "./session";
@@ -15,26 +16,33 @@ import { Stack } from "./stack";
 
 export const DEFAULT_LAUNCH_SECONDS = 300;
 
+export interface TryContext {
+  /** For a retry, which runs what the first try ran. */
+  code?: Code;
+  resumesInterrupted?: boolean;
+}
+
 export function launch(
   session: Session,
   lane: LaneId,
   limitSeconds = DEFAULT_LAUNCH_SECONDS,
-  code?: Code,
+  asTry: TryContext = {},
 ): Promise<LaunchResult> {
-  return withWarnings(session, (own) => launchOrReconnect(own, lane, limitSeconds, code));
+  return withWarnings(session, (own) => launchOrReconnect(own, lane, limitSeconds, asTry));
 }
 
 async function launchOrReconnect(
   session: Session,
   lane: LaneId,
   limitSeconds: number,
-  code?: Code,
+  { code, resumesInterrupted = false }: TryContext,
 ): Promise<Omit<LaunchResult, "warnings">> {
-  const request = await resolveRequest(session, lane, session.options, code);
+  const asked = await resolveRequest(session, lane, session.options, code);
   // The program decides for itself. Asking first keeps a refusal quick, and keeps it from leaving a stack behind.
-  const { view, decision, acknowledgedBefore } = await settle(session, request);
+  const { view, decision, acknowledgedBefore } = await settle(session, asked);
   if (decision.action === "replay") return announceLaunch(session, decision.attempt, "replayed");
   const creating = decision.action === "create";
+  const request = creating ? await afterInterruption(session, asked, view, resumesInterrupted) : asked;
   const history = creating ? await recentAttempts(session, lane, view) : [];
   checkDailyCap(lane, history, request.options.maxAttemptsPerDay);
   const lasting = Object.entries(session.given).filter(

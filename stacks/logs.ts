@@ -7,6 +7,7 @@ import { observeTarget, type Target } from "./session";
 
 export type Sink = (bytes: Buffer) => Promise<void>;
 
+const PIECE_BYTES = 16 << 20;
 const TAIL_CHUNKS = 30;
 const FOLLOW_PAUSE_MS = 1_000;
 const OUTAGE_LIMIT_MS = 300_000;
@@ -14,6 +15,8 @@ const OUTAGE_LIMIT_MS = 300_000;
 /** Reads a log from the record, each byte once, whether it is still in chunks or already whole. */
 export class LogReader {
   private position = 0;
+  /** Where the last chunk that was read begins. A guest of 0.1.0 may replace a chunk by a longer one. */
+  private lastChunk = 0;
 
   constructor(
     private readonly context: Context,
@@ -25,20 +28,22 @@ export class LogReader {
     return recordPath(this.seen.lane, this.seen.attemptId, name);
   }
 
-  /** `offset` is the place in the log where the object begins. */
-  private async copy(object: { name: string; size: number }, offset: number): Promise<void> {
-    if (offset + object.size <= this.position) return;
-    const start = Math.max(0, this.position - offset);
-    const consume = async (bytes: AsyncIterable<Buffer>): Promise<void> => {
-      let at = offset + start;
-      for await (const chunk of bytes) {
-        const fresh = chunk.subarray(Math.max(0, this.position - at));
-        at += chunk.length;
-        this.position = Math.max(this.position, at);
-        await this.sink(fresh);
-      }
-    };
-    await this.context.cloud.bucket.stream(object.name, consume, start);
+  /**
+   * `offset` is the place in the log where the object begins. Each piece has arrived before the sink gets it, so a sink
+   * may take as long as it likes, and its errors are never taken for the network's.
+   */
+  private async copy({ name, size }: { name: string; size: number }, offset: number): Promise<void> {
+    if (offset > this.position)
+      throw new CloudError(
+        `The record lacks bytes ${this.position} to ${offset - 1} of the log. The whole log is saved when the lane ends`,
+      );
+    while (this.position < offset + size) {
+      const start = this.position - offset;
+      const piece = await this.context.cloud.bucket.read(name, `${start}-${Math.min(start + PIECE_BYTES, size) - 1}`);
+      if (!piece?.body.length) throw new CloudError(`${name} has gone from the record`);
+      await this.sink(piece.body);
+      this.position += piece.body.length;
+    }
   }
 
   async readWhole(name: string): Promise<boolean> {
@@ -57,14 +62,18 @@ export class LogReader {
       : (await bucket.list(folder)).map((each) => ({ ...each, offset: Number(each.name.slice(folder.length)) }));
     // Each chunk costs a request, so a slow log's tail is shorter.
     const last = pieces.slice(-TAIL_CHUNKS);
-    this.position = Math.max(0, (last.at(-1)?.offset ?? 0) + (last.at(-1)?.size ?? 0) - bytes);
+    this.position = Math.max(last[0]?.offset ?? 0, (last.at(-1)?.offset ?? 0) + (last.at(-1)?.size ?? 0) - bytes);
     for (const piece of last) await this.copy(piece, piece.offset);
   }
 
   async readChunks(): Promise<void> {
     const folder = this.path("log/");
-    const chunks = await this.context.cloud.bucket.list(folder, folder + String(this.position).padStart(16, "0"));
-    for (const chunk of chunks) await this.copy(chunk, Number(chunk.name.slice(folder.length)));
+    const chunks = await this.context.cloud.bucket.list(folder, folder + String(this.lastChunk).padStart(16, "0"));
+    for (const chunk of chunks) {
+      const offset = Number(chunk.name.slice(folder.length));
+      await this.copy(chunk, offset);
+      this.lastChunk = offset;
+    }
   }
 }
 
@@ -75,9 +84,11 @@ export async function logs(
   sink: Sink,
 ): Promise<void> {
   let seen = await observeTarget(context, target);
-  const reader = new LogReader(context, seen, sink);
+  let heardAt = Date.now();
+  // A pager may hold a piece for hours, and that is no outage.
+  const reader = new LogReader(context, seen, (bytes) => sink(bytes).then(() => void (heardAt = Date.now())));
   let isWhole = false;
-  for (let heardAt = Date.now(), first = true; ; first = false, await pause(context, FOLLOW_PAUSE_MS)) {
+  for (let first = true; ; first = false, await pause(context, FOLLOW_PAUSE_MS)) {
     try {
       if (!first) seen = await observeOne(context, seen.lane, seen.attemptId);
       isWhole = await reader.readWhole(setup ? "setup.log" : "workload.log");

@@ -1,3 +1,4 @@
+import { warningOnce, withWarnings } from "../lanes/warnings";
 import { existsSync, mkdirSync, readFileSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { serverNow } from "../cloud/clock";
@@ -27,6 +28,7 @@ export type PollResult = Pick<
   | "gate"
   | "sentinels"
   | "persist"
+  | "warnings"
 > & { [Key in keyof Summary]?: Summary[Key] | null } & {
   new_milestone: boolean | null;
   retryable?: boolean;
@@ -61,13 +63,17 @@ function isNewMilestone(
   }
 }
 
-export async function poll(context: Context, target: Target): Promise<PollResult> {
+export const poll = (context: Context, target: Target): Promise<PollResult> =>
+  withWarnings(context, (own) => pollOnce(own, target));
+
+async function pollOnce(context: Context, target: Target): Promise<PollResult> {
   const { lane } = target;
   const base = { ...UNKNOWN_FIELDS, issue: lane.issue, lane_suffix: lane.suffix ?? null, lane: stackName(lane) };
   try {
     const { current } = await observeLane(context, lane, target);
     if (exists(current)) {
       const summary = await summaryOf(context, current);
+      for (const { note, code } of summary.warnings) context.warn(note, code);
       return { ...base, ...summary, new_milestone: isNewMilestone(context, summary) };
     }
     const { reason, message: note } = unknownTargetError(context, target);
@@ -105,8 +111,9 @@ export async function wait(context: Context, target: Target, timeoutSeconds?: nu
   let limit = started + (timeoutSeconds === undefined ? WITHOUT_DEADLINE_MS : timeoutSeconds * 1000);
   let { attemptId } = target;
   let said = "";
+  const polling = warningOnce(context);
   for (;;) {
-    const result = await poll(context, { ...target, attemptId });
+    const result = await poll(polling, { ...target, attemptId });
     if (result.final)
       return {
         result,

@@ -6,18 +6,18 @@ import type { LaneId } from "../lanes/names";
 import type { Observation } from "../lanes/observe";
 import { withSampleZones } from "../lanes/request";
 import { attemptForRequest } from "../lanes/request-id";
-import { newestOf } from "../lanes/resume";
+import { resumeAfter } from "../lanes/resume";
+import { isCloudsFault } from "../lanes/verdict";
+import { withWarnings } from "../lanes/warnings";
 import type { LaunchResult } from "./ladder-walk";
 import { launch } from "./launch";
 import { wait, type PollResult } from "./poll";
 import { withOptions, type Outcome, type Session } from "./session";
 
-const CLOUDS_FAULTS: unknown[] = ["preempted", "host_error", "capacity_lost", "queue_timeout", "no_compute_available"];
+const PASSING_WARNINGS = ["checkpoint_missing", "checkpoint_held_back", "checkpoint_not_copied"];
 
 export const RUNNER_NOTICE =
   "Retries and plans advance only while this command runs. The VMs save and end by themselves either way.";
-
-export const isCloudsFault = (reason: unknown): boolean => CLOUDS_FAULTS.includes(reason);
 
 /** Each try has a request id of its own, so that a rerun of the command walks through the same attempts. */
 export const tryId = (base: string, index: number): string => (index === 0 ? base : `${base}#${index}`);
@@ -40,22 +40,24 @@ export interface TryOptions {
   /** With today's code, and without the earlier tries' outputs. */
   afresh?: boolean;
   limitSeconds?: number;
+  /** A first try goes on from an attempt of the same workload that the cloud has ended. */
+  resumesInterrupted?: boolean;
 }
 
 /** Launches the try after `earlier` (oldest first), with the last one's code, and resuming from it. */
-export function launchTry(
+export async function launchTry(
   session: Session,
   lane: LaneId,
   base: string,
   earlier: Observation[],
-  { isLast, afresh, limitSeconds }: TryOptions,
+  { isLast, afresh, limitSeconds, resumesInterrupted }: TryOptions,
 ): Promise<LaunchResult> {
   const previous = afresh ? undefined : earlier.at(-1)?.spec?.guest;
   const resuming = previous
-    ? { resumeFrom: newestOf([previous.attemptId, ...previous.resumeFrom]), replace: false }
+    ? { resumeFrom: await resumeAfter(session, lane, previous, session.options), replace: false }
     : {};
   const next = withOptions(session, { ...resuming, requestId: tryId(base, earlier.length) });
-  return launch(isLast ? onDemand(next) : next, lane, limitSeconds, previous?.code);
+  return launch(isLast ? onDemand(next) : next, lane, limitSeconds, { code: previous?.code, resumesInterrupted });
 }
 
 export interface WaitLimits {
@@ -63,12 +65,23 @@ export interface WaitLimits {
   launchTimeout?: number;
 }
 
-/** `launch --wait`. */
-export async function launchAndWait(
+type WaitedLaunch = Outcome<PollResult & { workload_dispatched: boolean; attempts: string[] }>;
+
+/** `launch --wait`. Its warnings are those of all its tries. */
+export async function launchAndWait(session: Session, lane: LaneId, limits: WaitLimits): Promise<WaitedLaunch> {
+  const { result, exitCode, warnings } = await withWarnings(session, (own) => tryUntilVerdict(own, lane, limits));
+  // What a guest warned of and then withdrew, such as a checkpoint that was late, is left out.
+  const standing = warnings.filter(
+    ({ code }) => !PASSING_WARNINGS.includes(code) || result.warnings.some((each) => each.code === code),
+  );
+  return { result: { ...result, warnings: standing }, exitCode };
+}
+
+async function tryUntilVerdict(
   session: Session,
   lane: LaneId,
   { timeout, launchTimeout }: WaitLimits,
-): Promise<Outcome<PollResult & { workload_dispatched: boolean; attempts: string[] }>> {
+): Promise<WaitedLaunch> {
   const { retries, requestId = randomUUID() } = session.options;
   if (retries > 0) session.say(RUNNER_NOTICE);
   const earlier: Observation[] = [];
@@ -78,7 +91,11 @@ export async function launchAndWait(
     const isLast = used >= retries;
     const launching =
       retries > 0
-        ? launchTry(session, lane, requestId, earlier, { isLast, limitSeconds: launchTimeout })
+        ? launchTry(session, lane, requestId, earlier, {
+            isLast,
+            limitSeconds: launchTimeout,
+            resumesInterrupted: true,
+          })
         : launch(session, lane, launchTimeout);
     const launched = await launching.catch((error: unknown) => {
       if (!(error instanceof LaneError)) throw error;

@@ -51,7 +51,7 @@ export const statusSchema = z.object({
   gpuUtil: z.array(z.number()).nullable(),
   gpuIdleSeconds: z.number().nullable(),
   checkpointAt: z.number().nullable(),
-  /** A file that is always open or changing, so that no snapshot can be taken. */
+  /** A file that is always open or changing, so that a save is not taken for finished. */
   checkpointHeldBy: z.string().nullable(),
   sentinels: z.array(sentinelSchema),
   sentinelErrors: z.array(z.object({ name: z.string(), problem: z.string() })),
@@ -87,11 +87,22 @@ export const resultSchema = z.object({ format: formatOneOrTwo, ending: endingSch
 /** The guest attribute `eps/detail`: the second channel, for when the bucket takes no writes. */
 export const detailSchema = z.object({ heartbeatAt: z.number(), ending: endingSchema.optional() });
 
-const storedFileSchema = z.object({
-  /** Where `fetch` puts the file. */
+/** Format 1 has no modes and no times. */
+const treeEntrySchema = z.object({
+  /** Where `fetch` puts it. */
   path: z.string(),
   /** The exact bytes of `path`, in base64, when they are not UTF-8. */
   rawPath: z.string().optional(),
+  mode: z.number().optional(),
+  /** In nanoseconds since the epoch, which a JSON number cannot hold. */
+  modifiedNs: z
+    .string()
+    .regex(/^-?\d{1,20}$/)
+    .optional(),
+});
+export type TreeEntry = z.infer<typeof treeEntrySchema>;
+
+const storedFileSchema = treeEntrySchema.extend({
   size: z.number(),
   sha256: z.string(),
   /** The object that holds it, relative to the record. */
@@ -102,13 +113,26 @@ const storedFileSchema = z.object({
   /** Its place in the object, when that is a pack of small files. */
   offset: z.number().optional(),
   executable: z.boolean().optional(),
+  /** Files with the same value, and the same content, are hard links to each other. */
+  inode: z.string().optional(),
+  /** Set if it holds a secret's value. A binary file is stored intact. */
+  secret: z.enum(["masked", "intact"]).optional(),
   note: z.string().optional(),
 });
 export type StoredFile = z.infer<typeof storedFileSchema>;
 
-export const manifestSchema = z.object({
-  format: formatOneOrTwo,
+const treeSchema = z.object({
   files: z.array(storedFileSchema),
+  links: z.array(treeEntrySchema.extend({ target: z.string(), rawTarget: z.string().optional() })).default([]),
+  /** `viaLink` marks what was a link on the VM, to a folder outside the root into which the workload wrote. */
+  folders: z.array(treeEntrySchema.extend({ viaLink: z.boolean().optional() })).default([]),
+});
+export type Tree = z.infer<typeof treeSchema>;
+
+export const manifestSchema = treeSchema.extend({
+  format: formatOneOrTwo,
+  /** The name in the record of the --checkpoint folder, which a resume takes from the snapshot instead. */
+  checkpointFolder: z.string().optional(),
   /** Evidence that is only on the disk. */
   missing: z.array(missingSchema),
   /** What was left out by rule. */
@@ -117,11 +141,10 @@ export const manifestSchema = z.object({
 export type Manifest = z.infer<typeof manifestSchema>;
 
 /** `checkpoint.json`: the newest complete snapshot of the checkpoint folder. */
-export const checkpointSchema = z.object({
+export const checkpointSchema = treeSchema.extend({
   format: formatOneOrTwo,
   takenAt: z.number(),
   folder: z.string(),
-  files: z.array(storedFileSchema),
 });
 
 /** `hub_manifest.json`, in an attempt's folder on the Hub. */

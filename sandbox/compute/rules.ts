@@ -60,6 +60,7 @@ export const insertSchema = z.looseObject({
       onHostMaintenance: z.enum(["MIGRATE", "TERMINATE"]).optional(),
       instanceTerminationAction: z.enum(["STOP", "DELETE"]).optional(),
       maxRunDuration: z.object({ seconds: z.coerce.string() }).optional(),
+      preemptionNoticeDuration: z.object({ seconds: z.coerce.string() }).optional(),
       onInstanceStopAction: z.object({ discardLocalSsd: z.boolean().optional() }).optional(),
     })
     .prefault({}),
@@ -91,6 +92,11 @@ function checkScheduling(request: InsertRequest, type: MachineType): void {
     [
       seconds > 0 && action === "STOP" && hasLocalSsd && !rest.onInstanceStopAction?.discardLocalSsd,
       "STOP with local SSDs needs onInstanceStopAction.discardLocalSsd",
+    ],
+    [
+      rest.preemptionNoticeDuration !== undefined &&
+        !(model === "SPOT" && ["0", "120"].includes(rest.preemptionNoticeDuration.seconds)),
+      "preemptionNoticeDuration is for Spot instances, and must be 0 or 120 seconds",
     ],
     [model === "FLEX_START" && !hasGpus, "FLEX_START is for machines with GPUs"],
     [

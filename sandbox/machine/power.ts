@@ -7,6 +7,7 @@ import { Boot } from "./boot";
 import type { Host } from "./host";
 
 const SPOT_SHUTDOWN_MS = 30_000;
+const MAINTENANCE_SHUTDOWN_MS = 60_000;
 const SHUTDOWN_MS = 120_000;
 
 /** Starts, stops and deletes VMs. Changes to one VM happen one after another. */
@@ -81,6 +82,7 @@ export class Power {
         vm.resource.resourceStatus = { scheduling: { terminationTimestamp: new Date(deadline).toISOString() } };
       }
       vm.preempted = false;
+      vm.maintenanceEvent = undefined;
       vm.resource.lastStartTimestamp = new Date().toISOString();
       this.powerOn(vm);
     });
@@ -127,7 +129,31 @@ export class Power {
   preempt(vm: Vm): void {
     vm.preempted = true;
     this.world.record("preempt", vm.resource.name);
-    this.terminate(vm, "preempted", "preempted", SPOT_SHUTDOWN_MS);
+    const notice = Number(vm.resource.scheduling.preemptionNoticeDuration?.seconds ?? 0);
+    this.afterNotice(vm, notice, () => this.terminate(vm, "preempted", "preempted", SPOT_SHUTDOWN_MS));
+  }
+
+  /** A VM that can be moved to another host hears of it too, and runs on. */
+  announceMaintenance(vm: Vm, seconds: number): void {
+    const { onHostMaintenance, preemptible } = vm.resource.scheduling;
+    const isStopped = onHostMaintenance === "TERMINATE";
+    vm.maintenanceEvent = `${isStopped ? "TERMINATE" : "MIGRATE"}_ON_HOST_MAINTENANCE`;
+    this.world.record("maintenance", vm.resource.name, { seconds });
+    this.afterNotice(vm, seconds, () => {
+      if (!isStopped) vm.maintenanceEvent = undefined;
+      // The termination action is for preemption and the run limit only.
+      else
+        startOperation(this.world, "compute.instances.terminateOnHostMaintenance", vm.resource, () =>
+          this.stop(vm, "maintenance", preemptible ? SPOT_SHUTDOWN_MS : MAINTENANCE_SHUTDOWN_MS),
+        );
+    });
+  }
+
+  /** Nothing happens to a VM that has gone off by itself in the meantime. */
+  private afterNotice(vm: Vm, seconds: number, act: () => void): void {
+    const boot = this.boots.get(vm);
+    if (seconds === 0) act();
+    else setTimeout(() => this.boots.get(vm) === boot && act(), seconds * 1000).unref();
   }
 
   private enforceRunLimits(): void {

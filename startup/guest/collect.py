@@ -1,78 +1,23 @@
-"""Decides which files are evidence, and names those that are left out."""
+"""Decides which files, links and folders are evidence, and names those that are left out."""
 
-import fnmatch
 import glob
 import os
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from . import places
+from .baseline import Baseline, Entry, walk
 from .config import CACHE_DIR, INPUTS_DIR, LOG_DIR, STATE_DIR, WORKSPACE, Config
-from .uploader import Item
+from .exclusions import CACHE_RULE, credential_rule, default_rule, exclude_rule
+from .item import Item
+from .timing import boot_time
 
-CACHES = {".git", ".cache", ".venv", "node_modules", "__pycache__", ".ipynb_checkpoints"}
-CACHES |= {".mypy_cache", ".pytest_cache", ".ruff_cache"}
-CREDENTIALS = {".env", ".netrc", ".git-credentials", ".npmrc", ".pypirc", ".ssh", ".aws", "id_rsa", "id_ed25519"}
-CREDENTIALS |= {"application_default_credentials.json"}
 LARGE_FILE = 1 << 20
+SYSTEM_FOLDERS = (Path("/proc"), Path("/sys"), Path("/dev"))
 
-# By path under the root: size, modification time and change time.
-Baseline = dict[str, list[int]]
-Entry = tuple[Path, os.stat_result]
-
-
-def credential_rule(path: Path) -> str | None:
-    return "a credential file" if path.name in CREDENTIALS or path.name.startswith(".env.") else None
-
-
-def default_rule(path: Path, is_folder: bool) -> str | None:
-    if is_folder and (
-        path.name in CACHES or any(os.path.lexists(path / mark) for mark in ("pyvenv.cfg", "conda-meta"))
-    ):
-        return "a cache or an environment"
-    return credential_rule(path)
-
-
-def matches(parts: tuple[str, ...], pattern: list[str]) -> bool:
-    """`*` stays within one name, and `**` spans any number of folders."""
-    if not pattern:
-        return not parts
-    if pattern[0] == "**":
-        return any(matches(parts[skip:], pattern[1:]) for skip in range(len(parts) + 1))
-    return bool(parts) and fnmatch.fnmatchcase(parts[0], pattern[0]) and matches(parts[1:], pattern[1:])
-
-
-def walk(top: Path, descend: Callable[[Path], bool], failed: Callable[[Path, OSError], None]) -> Iterator[Entry]:
-    """Every entry but the folders that it enters. Links are not followed."""
-    folders = [top]
-    while folders:
-        folder = folders.pop()
-        try:
-            names = sorted(os.listdir(folder))
-        except OSError as error:
-            failed(folder, error)
-            continue
-        for path in (folder / name for name in names):
-            try:
-                found = path.lstat()
-            except OSError as error:
-                failed(path, error)
-                continue
-            if stat.S_ISDIR(found.st_mode) and descend(path):
-                folders.append(path)
-            else:
-                yield path, found
-
-
-def _version(found: os.stat_result) -> list[int]:
-    return [found.st_size, found.st_mtime_ns, found.st_ctime_ns]
-
-
-def take_baseline(root: Path) -> Baseline:
-    # What cannot be read now is absent from the baseline, so the final walk meets it again and reports it.
-    entries = walk(root, lambda folder: not default_rule(folder, True), lambda _path, _error: None)
-    return {str(path.relative_to(root)): _version(found) for path, found in entries}
+Wanted = Callable[[Path, os.stat_result], bool]
 
 
 @dataclass
@@ -84,92 +29,170 @@ class Evidence:
     unreadable: dict[str, str] = field(default_factory=dict)
 
 
-def expand(pattern: str, root: Path) -> list[Path]:
+def expand(config: Config, pattern: str) -> list[Path]:
     """A name that exists is taken as it is, even if it holds a character that globs use."""
-    names = [pattern] if os.path.lexists(root / pattern) else glob.glob(pattern, root_dir=root, recursive=True)
-    return [path for name in sorted(names) if os.path.exists(path := Path(os.path.normpath(root / name)))]
+    for path in (
+        places.on_machine(config, Path(os.path.normpath(config.root / pattern))),
+        places.locate(config, pattern),
+    ):
+        if path.exists():
+            return [path]
+    return [Path(name) for name in sorted(glob.glob(str(path), recursive=True)) if os.path.exists(name)]
+
+
+def record_path(config: Config, path: Path) -> str:
+    if path.is_relative_to(config.root):
+        return "/".join(["outputs", *path.relative_to(config.root).parts])
+    return f"external{places.in_workload(config, path)}"
+
+
+def without_inner_links(config: Config, path: Path) -> Path:
+    """A file that is also reached by way of a link is saved under its own name, if that is in the root."""
+    real, real_root = Path(os.path.realpath(path)), os.path.realpath(config.root)
+    return config.root / real.relative_to(real_root) if real.is_relative_to(real_root) else path
 
 
 class Collector:
-    def __init__(self, config: Config) -> None:
+    """Without a baseline the workload never began, so nothing under the root is its output."""
+
+    def __init__(self, config: Config, baseline: Baseline | None) -> None:
         self._config = config
+        self._baseline = baseline
         self._taken: set[Path] = set()
         self.evidence = Evidence()
 
-    def record_path(self, path: Path) -> str:
-        root = self._config.root
-        return f"outputs/{path.relative_to(root)}" if path.is_relative_to(root) else f"external{path}"
+    def _name(self, path: Path) -> str:
+        if path.is_relative_to(LOG_DIR):
+            return f"worker_logs/{path.relative_to(LOG_DIR)}"
+        return record_path(self._config, path)
 
     def _failed(self, path: Path, error: OSError) -> None:
         if not isinstance(error, FileNotFoundError):
-            self.evidence.unreadable[self.record_path(path)] = error.strerror or str(error)
+            self.evidence.unreadable[self._name(path)] = error.strerror or str(error)
 
     def _rule(self, path: Path, is_folder: bool) -> str | None:
-        inside = path.is_relative_to(self._config.root)
-        parts = path.relative_to(self._config.root).parts if inside else path.parts
-        for pattern in self._config.excludes:
-            segments = [part for part in pattern.split("/") if part not in ("", ".")]
-            # As in .gitignore, a pattern without a slash matches at any depth.
-            anchored = segments if "/" in pattern.rstrip("/") else ["**", *segments]
-            if matches(path.parts[1:], segments) if pattern.startswith("/") else matches(parts, anchored):
-                return f"--exclude {pattern}"
-        return default_rule(path, is_folder)
+        config = self._config
+        excluded = config.excludes and exclude_rule(places.in_workload(config, path), config.root, config.excludes)
+        return excluded or default_rule(path, is_folder)
 
-    def _take(self, into: list[Item], entry: Entry, rule: str | None, name: str | None = None) -> None:
+    def _take(self, into: list[Item], entry: Entry, rule: str | None = None) -> None:
         path, found = entry
         if path in self._taken:
             return
         self._taken.add(path)
-        name = name or self.record_path(path)
+        if not (stat.S_ISREG(found.st_mode) or stat.S_ISDIR(found.st_mode) or stat.S_ISLNK(found.st_mode)):
+            rule = rule or "a FIFO, a socket or a device"
         if rule:
-            self.evidence.skipped[name] = rule
-        elif stat.S_ISREG(found.st_mode):
-            into.append(Item(name, path, found.st_size, found.st_mtime_ns))
-        elif stat.S_ISLNK(found.st_mode):
-            self.evidence.skipped[name] = f"a symbolic link to {os.readlink(path)}"
-        else:
-            self.evidence.skipped[name] = "a FIFO, a socket or a device"
+            self.evidence.skipped[self._name(path)] = rule
+            return
+        try:
+            target = os.readlink(path) if stat.S_ISDIR(found.st_mode) and path.is_symlink() else None
+            into.append(Item.found(self._name(path), path, found, target))
+        except OSError as error:
+            self._failed(path, error)
 
-    def _walk(self, top: Path) -> Iterator[Entry]:
-        return walk(top, lambda folder: not self._rule(folder, True), self._failed)
+    def _take_below(
+        self, into: list[Item], top: Path, wanted: Wanted, since_ns: int, through: tuple[Path, ...] = ()
+    ) -> None:
+        """`since_ns` says what is new behind a link. `through` is where the links on the way here led."""
+        for path, found in walk(top, lambda folder: not self._rule(folder, True), self._failed):
+            is_link = stat.S_ISLNK(found.st_mode)
+            rule = self._rule(path, stat.S_ISDIR(found.st_mode) or (is_link and os.path.isdir(path)))
+            is_followed = is_link and not rule and self._follow(into, path, since_ns, through)
+            if not is_followed and wanted(path, found):
+                self._take(into, (path, found), rule)
 
-    def take_tree(self, into: list[Item], top: Path) -> None:
-        for path, found in self._walk(top):
-            self._take(into, (path, found), self._rule(path, stat.S_ISDIR(found.st_mode)))
+    def _follow(self, into: list[Item], link: Path, since_ns: int, through: tuple[Path, ...]) -> bool:
+        """Takes what was written behind a link and would not be saved otherwise. True if there was any."""
+        real = Path(os.path.realpath(link))
+        if link in self._taken or not os.path.exists(real) or not self._may_follow(link, real, through):
+            return False
+        found, count = real.stat(), len(into)
+        if stat.S_ISDIR(found.st_mode):
+            self._take_below(into, link, lambda _, inner: inner.st_ctime_ns >= since_ns, since_ns, (*through, real))
+        if len(into) > count or (stat.S_ISREG(found.st_mode) and found.st_ctime_ns >= since_ns):
+            self._take(into, (link, found))
+        return link in self._taken
 
-    def collect(self, baseline: Baseline | None, sentinels: list[Item], since: float) -> Evidence:
-        """Without a baseline the workload never began, so nothing under the root is its output."""
-        config, evidence = self._config, self.evidence
-        self._taken = {item.source for item in sentinels if isinstance(item.source, Path)}
-        for path in [match for pattern in config.outputs for match in expand(pattern, config.root)]:
-            if path.is_dir():
-                self.take_tree(evidence.declared, path)
-            else:
-                self._take(evidence.declared, (path, path.stat()), credential_rule(path))
-        self._taken.add(config.log_copy)
-        for path, found in self._walk(LOG_DIR):
-            rule = self._rule(path, stat.S_ISDIR(found.st_mode))
-            self._take(evidence.worker_logs, (path, found), rule, f"worker_logs/{path.relative_to(LOG_DIR)}")
+    def _may_follow(self, link: Path, real: Path, through: tuple[Path, ...]) -> bool:
+        root, logs, inputs = (Path(os.path.realpath(path)) for path in (self._config.root, LOG_DIR, INPUTS_DIR))
+        leads_back = any(place.is_relative_to(real) for place in (root, Path(os.path.realpath(link.parent)), *through))
+        if leads_back or any(real.is_relative_to(place) for place in (logs, inputs, *through, *SYSTEM_FOLDERS)):
+            return False
+        is_inside = real.is_relative_to(root)
+        folders = [folder for folder in (real, *real.parents) if not root.is_relative_to(folder) and folder.is_dir()]
+        if any(map(credential_rule, [real, *folders])):
+            return False
+        if any(default_rule(folder, True) == CACHE_RULE for folder in folders):
+            # Such as a model in the Hub's cache. A whole folder of a cache is still a cache.
+            return real.is_file()
+        return not is_inside
+
+    def _take_declared(self, path: Path) -> None:
+        config, into = self._config, self.evidence.declared
+        path = without_inner_links(config, path.parent) / path.name
+        real = without_inner_links(config, path)
+        if real != path and path.is_symlink() and not os.path.isabs(os.readlink(path)):
+            self._take(into, (path, path.lstat()))
+            path = real
+        if path.is_dir():
+            self._take_below(into, path, lambda _path, _found: True, int(boot_time() * 1e9))
+        self._take(into, (path, path.stat()), credential_rule(path))
+
+    def take_checkpoints(self, into: list[Item]) -> None:
+        """What the workload has put at the --checkpoint path, which may also be one file."""
+        top, baseline = checkpoint_path(self._config), self._baseline
+        if baseline is None or not top.exists():
+            return
+        count = len(into)
+        if top.is_dir():
+            self._take_below(into, top, baseline.is_changed, baseline.taken_ns)
+        if top != self._config.root and (len(into) > count or baseline.is_changed(top, top.stat())):
+            self._take(into, (top, top.stat()))
+
+    def collect(self, sentinels: list[Item]) -> Evidence:
+        config, evidence, baseline = self._config, self.evidence, self._baseline
+        self._taken = {
+            config.root,
+            config.log_copy,
+            *(item.source for item in sentinels if isinstance(item.source, Path)),
+        }
+        for path in [match for pattern in config.outputs for match in expand(config, pattern)]:
+            self._take_declared(path)
+        since_ns = baseline.taken_ns if baseline else int(boot_time() * 1e9)
+        self._take_below(evidence.worker_logs, LOG_DIR, lambda _path, _found: True, since_ns)
         if baseline is not None:
-            self._collect_changes(baseline)
-            if config.checkpoint_dir and not (config.root / config.checkpoint_dir).is_relative_to(config.root):
-                self.take_tree(evidence.outputs, config.root / config.checkpoint_dir)
-            self._name_strays(since)
+            changes: list[Item] = []
+            if config.checkpoint_dir:
+                self.take_checkpoints(changes)
+            self._take_below(changes, config.root, baseline.is_changed, since_ns)
+            for item in changes:
+                (evidence.worker_logs if item.path.startswith("outputs/logs/") else evidence.outputs).append(item)
+            self._name_strays(since_ns)
+        self._take_parents()
         evidence.worker_logs.sort(key=lambda item: -item.modified_ns)
         return evidence
 
-    def _collect_changes(self, baseline: Baseline) -> None:
-        root = self._config.root
-        for path, found in self._walk(root):
-            relative = path.relative_to(root)
-            before = baseline.get(str(relative))
-            if before is None or before != _version(found)[: len(before)]:
-                into = self.evidence.worker_logs if relative.parts[0] == "logs" else self.evidence.outputs
-                self._take(into, (path, found), self._rule(path, stat.S_ISDIR(found.st_mode)))
+    def _saved(self) -> list[Item]:
+        return self.evidence.declared + self.evidence.worker_logs + self.evidence.outputs
 
-    def _name_strays(self, since: float) -> None:
+    def _take_parents(self) -> None:
+        """The folders that hold what is saved, for their modes and times."""
+        folders = {item.source.parent for item in self._saved() if isinstance(item.source, Path)}
+        for folder in {parent for each in folders for parent in (each, *each.parents)} - self._taken:
+            if folder.is_relative_to(self._config.root) and folder.is_dir():
+                self._take(self.evidence.outputs, (folder, folder.stat()))
+
+    def _name_strays(self, since_ns: int) -> None:
         covered = (self._config.root, LOG_DIR, STATE_DIR, CACHE_DIR, INPUTS_DIR)
-        for entry in walk(WORKSPACE, lambda folder: folder not in covered, lambda _path, _error: None):
-            found = entry[1]
-            if stat.S_ISREG(found.st_mode) and found.st_size >= LARGE_FILE and found.st_ctime >= since:
-                self._take([], entry, f"{found.st_size} bytes outside the workload's root; save it with --output")
+        saved = {item.inode for item in self._saved()}
+        for path, found in walk(WORKSPACE, lambda folder: folder not in covered, lambda _path, _error: None):
+            is_new = stat.S_ISREG(found.st_mode) and found.st_ctime_ns >= since_ns
+            if is_new and found.st_size >= LARGE_FILE and (found.st_dev, found.st_ino) not in saved:
+                self._take(
+                    [], (path, found), f"{found.st_size} bytes outside the workload's root; save it with --output"
+                )
+
+
+def checkpoint_path(config: Config) -> Path:
+    return without_inner_links(config, places.locate(config, str(config.checkpoint_dir)))

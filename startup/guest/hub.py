@@ -6,10 +6,10 @@ import json
 from typing import Any
 
 from .config import HUB_URL, Json
-from .content import Content, opened
+from .content import Content
+from .item import Item
 from .net import NetError, Response, request, retry
 from .timing import Deadline
-from .uploader import Item
 
 LFS_TYPE = "application/vnd.git-lfs+json"
 # The Hub's own clients ask about no more files than this at once.
@@ -24,6 +24,8 @@ class Hub:
         self._repo = repo
         self._token = token
         self._deadline = deadline
+        # Binary files that hold a secret, which cannot be masked. They are never sent.
+        self.withheld: set[str] = set()
 
     def _post(self, url: str, body: bytes, kind: str, repeat_on: tuple[int, ...] = ()) -> Response:
         headers = {"Content-Type": kind, "Accept": kind if kind == LFS_TYPE else "*/*"}
@@ -45,7 +47,10 @@ class Hub:
     def commit(self, summary: str, files: dict[str, Item]) -> dict[str, Json]:
         """Returns the size and checksum of each file that is now visible, by its path on the Hub."""
         described = {path: self._describe(item) for path, item in files.items()}
-        modes = self._upload_modes(described)
+        self.withheld |= {path for path, facts in described.items() if facts["holdsSecret"]}
+        modes = self._upload_modes({path: facts for path, facts in described.items() if path not in self.withheld})
+        if not modes:
+            return {}
         large = {path: described[path] for path, mode in modes.items() if mode == "lfs"}
         blobs = list({facts["oid"]: (files[path], facts["size"]) for path, facts in large.items()}.items())
         for first in range(0, len(blobs), FILES_PER_CALL):
@@ -56,7 +61,7 @@ class Hub:
                 pointer = {"path": path, "algo": "sha256", "oid": large[path]["oid"], "size": large[path]["size"]}
                 lines.append({"key": "lfsFile", "value": pointer})
             else:
-                with opened(files[path].source, files[path].tail) as content:
+                with files[path].open() as content:
                     data = content.read(0, content.size)
                 described[path].update(size=len(data), oid=hashlib.sha256(data).hexdigest())
                 value = {"path": path, "encoding": "base64", "content": base64.b64encode(data).decode()}
@@ -66,12 +71,17 @@ class Hub:
         return {path: {"size": described[path]["size"], "sha256": described[path]["oid"]} for path in modes}
 
     def _describe(self, item: Item) -> Json:
-        with opened(item.source, item.tail) as content:
+        with item.open() as content:
             digest = hashlib.sha256()
             for block in content.blocks(0, content.size, self._deadline):
                 digest.update(block)
             sample = base64.b64encode(content.read(0, SAMPLE_BYTES)).decode()
-            return {"size": content.size, "oid": digest.hexdigest(), "sample": sample}
+            return {
+                "size": content.size,
+                "oid": digest.hexdigest(),
+                "sample": sample,
+                "holdsSecret": content.secret == "intact",
+            }
 
     def _upload_modes(self, described: dict[str, Json]) -> dict[str, str]:
         """Leaves out what the repository's .gitignore does."""
@@ -94,7 +104,7 @@ class Hub:
             actions = answer.get("actions") or {}
             item, size = by_oid[answer["oid"]]
             if "upload" in actions:
-                with opened(item.source, item.tail) as content:
+                with item.open() as content:
                     self._send(content, size, answer["oid"], actions["upload"])
             if "verify" in actions:
                 self._post(

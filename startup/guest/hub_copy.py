@@ -10,10 +10,10 @@ from .config import Config, Json
 from .console import say, transcript
 from .content import Unreadable, json_bytes
 from .hub import Hub
+from .item import Item, object_name
 from .journal import Ending
 from .net import NetError
 from .timing import Deadline, OutOfTime, start
-from .uploader import Item, object_name
 
 DOWNLOAD_FOLDERS = ("hf_dl", "g*_dl", "store")
 # The Hub advises commits of under 100 files, but also allows only about 128 commits an hour.
@@ -22,6 +22,7 @@ MOST_BATCH_FILES = 1000
 TARGET_COMMITS = 30
 # Files that are not for LFS travel inside the commit, which is held in memory.
 BATCH_BYTES = 16 << 20
+HOLDS_SECRET = "it is binary and holds a secret, so only the bucket has it"
 
 
 def batches(files: dict[str, Item]) -> Iterator[dict[str, Item]]:
@@ -56,7 +57,7 @@ class HubCopy:
             say("NO HUB CREDENTIALS: HF_TOKEN could not be read, so nothing goes to the Hub")
 
     def _queue(self, files: dict[str, Item]) -> None:
-        fresh = {name: item for name, item in files.items() if name not in self._wanted}
+        fresh = {name: item for name, item in files.items() if item.is_file and name not in self._wanted}
         self._wanted = {**self._wanted, **fresh}
         self._groups.put(fresh)
 
@@ -93,7 +94,10 @@ class HubCopy:
             summary = f"{self._config.lane} {self._config.attempt_id}: {len(files)} files"
             stored = self._hub.commit(summary, {f"{self._folder}/{name}": item for name, item in files.items()})
             self._stored.update({path.removeprefix(f"{self._folder}/"): facts for path, facts in stored.items()})
-            self._errors.update({name: "the repository ignores it" for name in files if name not in self._stored})
+            for name in files.keys() - self._stored.keys():
+                self._errors[name] = (
+                    HOLDS_SECRET if f"{self._folder}/{name}" in self._hub.withheld else "the repository ignores it"
+                )
             return True
         except (NetError, OutOfTime, Unreadable) as error:
             say(f"NOT ON THE HUB: {len(files)} files: {error}")
@@ -110,7 +114,8 @@ class HubCopy:
         closing = {"hub_manifest.json": json_bytes(self._manifest()), story: transcript()}
         closed = self._commit({name: Item.of(name, data) for name, data in closing.items()})
         if not self._deadline.passed():
-            self.outcome = "ok" if closed and not self._missing() else "failed_uploads"
+            is_whole = all(entry["reason"] == HOLDS_SECRET for entry in self._missing())
+            self.outcome = "ok" if closed and is_whole else "failed_uploads"
 
     def _missing(self) -> list[Json]:
         absent = {name: item for name, item in self._wanted.items() if name not in self._stored}

@@ -9,7 +9,8 @@ from .timing import Deadline
 from .uploader import Uploader
 
 PHASE_LINE = re.compile(rb"\[phase=([a-z0-9_]+)")
-NOT_REALLY_DONE = re.compile(rb"\brc=(?!0+\b)-?\d|\[phase=done\]?\W*(?:not|never|suppressed|skipped)\b", re.IGNORECASE)
+FAILED_STATUS = re.compile(rb"\brc=(?!0+\b)-?\d", re.IGNORECASE)
+DENIED = re.compile(rb"\[phase=done\]?\W*(?:not|never|suppressed|skipped)\b", re.IGNORECASE)
 # Only the end of a burst is searched for phase lines, so that a chatty workload costs little.
 SCAN_BYTES = 4 << 20
 LINE_BYTES = 1000
@@ -23,8 +24,8 @@ def last_phase(text: bytes) -> str | None:
     while (start := text.rfind(b"[phase=", 0, end)) >= 0:
         match = PHASE_LINE.match(text, start)
         before = text[max(0, start - LINE_BYTES) : start].rpartition(b"\n")[2]
-        line = before + text[start : start + LINE_BYTES].partition(b"\n")[0]
-        if match and not (match[1] == b"done" and NOT_REALLY_DONE.search(line)):
+        rest = text[start : start + LINE_BYTES].partition(b"\n")[0]
+        if match and not (match[1] == b"done" and (FAILED_STATUS.search(before + rest) or DENIED.match(rest))):
             return match[1][:100].decode()
         end = start
     return None
@@ -44,8 +45,8 @@ class Log:
         self._path = path
         self._uploader = uploader
         self._scanned = 0
-        self._read = 0
         self._pushed = 0
+        self._chunk = b""
         self.progress: str | None = None
 
     def modified_at(self) -> float | None:
@@ -54,23 +55,17 @@ class Log:
     def scan(self) -> None:
         size = self._path.stat().st_size if self._path.is_file() else self._scanned
         if size != self._scanned:
-            fresh = size - self._scanned if size > self._scanned else size
-            with opened(self._path, tail=min(fresh + LINE_BYTES, SCAN_BYTES)) as content:
+            with opened(self._path, tail=min(size - self._scanned + LINE_BYTES, SCAN_BYTES)) as content:
                 self.progress = last_phase(content.read(0, content.size)) or self.progress
             self._scanned = size
 
     def push(self, deadline: Deadline) -> None:
-        """Sends one chunk, named by its offset in the stream."""
-        if not self._path.is_file():
-            return
-        with opened(self._path) as content:
-            if content.size < self._read:
-                # The workload truncated its log. The stream goes on with what it writes next.
-                self._read = 0
-            data = content.read(self._read, CHUNK_BYTES)
-            if self._read + len(data) == content.size:
-                data = data[: len(data) - masking.unfinished(data)]
-        if data:
-            self._uploader.store.put(f"{self._uploader.record}log/{self._pushed:016d}", Content(data), deadline)
-            self._read += len(data)
-            self._pushed += len(data)
+        """Sends one chunk, named by its offset. It may land though no reply comes, so it is resent unchanged."""
+        if not self._chunk and self._path.is_file():
+            with opened(self._path) as content:
+                data = content.read(self._pushed, CHUNK_BYTES)
+                is_end = self._pushed + len(data) + masking.reach() >= content.size
+            self._chunk = data[: len(data) - masking.unfinished(data)] if is_end else data
+        if self._chunk:
+            self._uploader.store.put(f"{self._uploader.record}log/{self._pushed:016d}", Content(self._chunk), deadline)
+            self._pushed, self._chunk = self._pushed + len(self._chunk), b""

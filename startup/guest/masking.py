@@ -1,15 +1,63 @@
 """Hides secret values. A mask is as long as its value, so sizes and offsets stay true."""
 
 import json
+import re
+from collections.abc import Iterator
 from urllib.parse import quote
+
+SHORTEST_PART = 8
+SECRET_NAME = re.compile(r"key|secret|token|passw|credential|auth$", re.IGNORECASE)
+# Such as `aws_secret_access_key = abc`, `token: abc`, or `password abc` in a .netrc.
+ASSIGNMENT = re.compile(r"""([\w.-]+)["']?\s*[=:]\s*["']?([^\s"',]+)|(password)\s+(\S+)""")
+# Such as a line of a PEM key, or one token of a list.
+RANDOM_LINE = re.compile(r"(?=.*\d|.*[a-z].*[A-Z].*[A-Z])[\w+/.~-]{16,}={0,2}")
 
 _forms: list[bytes] = []
 
 
+def _secret_fields(value: object, name: str = "") -> Iterator[str]:
+    if isinstance(value, dict):
+        for key, inner in value.items():
+            yield from _secret_fields(inner, key)
+    elif isinstance(value, list):
+        for inner in value:
+            yield from _secret_fields(inner, name)
+    elif isinstance(value, str) and _is_secret(name, value):
+        yield value
+        yield from secret_parts(value)
+
+
+def _is_secret(name: str, value: str) -> bool:
+    """A key file also names public addresses, such as its `token_uri`."""
+    return (
+        bool(SECRET_NAME.search(name))
+        and not re.search(r"ur[il]$", name, re.IGNORECASE)
+        and len(value) >= SHORTEST_PART
+    )
+
+
+def secret_parts(value: str) -> Iterator[str]:
+    """What is secret by itself in a key file. The rest, such as a project's name, also occurs in innocent files."""
+    if value.lstrip().startswith("{"):
+        try:
+            yield from _secret_fields(json.loads(value, strict=False))
+            return
+        except ValueError:
+            # It is some other notation, which is read line by line.
+            pass
+    lines = [line.strip() for line in value.splitlines()]
+    for line in lines if len(lines) > 1 else []:
+        if RANDOM_LINE.fullmatch(line):
+            yield line
+        for match in ASSIGNMENT.finditer(line):
+            if _is_secret(match[1] or match[3], part := match[2] or match[4]):
+                yield part
+
+
 def hide(value: str) -> None:
-    """Masks `value` from now on: as it is, as JSON and URLs spell it, and line by line."""
-    lines = [line.strip() for line in value.splitlines() if len(line.strip()) >= 16]
-    spellings = {value, json.dumps(value)[1:-1], quote(value, safe=""), *lines}
+    """Masks `value` and its secret parts from now on: as they are, and as JSON and URLs spell them."""
+    texts = {value, *(part for part in (value.strip(), *secret_parts(value)) if len(part) >= SHORTEST_PART)}
+    spellings = {form for text in texts for form in (text, json.dumps(text)[1:-1], quote(text, safe=""))}
     _forms[:] = sorted({*_forms, *(form.encode() for form in spellings if form)}, key=len, reverse=True)
 
 

@@ -2,19 +2,20 @@
 
 import ctypes
 import os
-import signal
 import subprocess
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from .timing import Deadline
-
 PR_SET_CHILD_SUBREAPER = 36
+PF_FORKNOEXEC = 0x40
 # Undoes the supervisor's protection from the OOM killer, which children inherit.
 UNPROTECT = 'echo 0 2>/dev/null >/proc/self/oom_score_adj; exec "$@"'
 # What reading /proc raises for a process that has just ended, or that is another user's.
 GONE = (FileNotFoundError, ProcessLookupError, PermissionError)
+
+# By device and inode: the processes that have the file open for writing.
+OpenFiles = dict[tuple[int, int], set[int]]
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,17 @@ class Process:
     session: int
     zombie: bool
     cpu_seconds: float
+    name: str
+    # It has started no program of its own since it was forked.
+    is_fork: bool
+    ignored_signals: int
+    handled_signals: int
+
+    def ignores(self, number: int) -> bool:
+        return bool(self.ignored_signals >> (number - 1) & 1)
+
+    def handles(self, number: int) -> bool:
+        return bool(self.handled_signals >> (number - 1) & 1)
 
 
 def read_proc(pid: int, name: str) -> bytes:
@@ -33,11 +45,22 @@ def read_proc(pid: int, name: str) -> bytes:
 
 
 def find(pid: int) -> Process | None:
-    fields = read_proc(pid, "stat").rpartition(b")")[2].split()
+    head, _, rest = read_proc(pid, "stat").rpartition(b")")
+    fields = rest.split()
     if not fields:
         return None
     ticks = sum(int(field) for field in fields[11:15])
-    return Process(pid, int(fields[1]), int(fields[3]), fields[0] == b"Z", ticks / os.sysconf("SC_CLK_TCK"))
+    return Process(
+        pid,
+        int(fields[1]),
+        int(fields[3]),
+        fields[0] == b"Z",
+        ticks / os.sysconf("SC_CLK_TCK"),
+        name=head.partition(b"(")[2].decode(errors="replace"),
+        is_fork=bool(int(fields[6]) & PF_FORKNOEXEC),
+        ignored_signals=int(fields[30]),
+        handled_signals=int(fields[31]),
+    )
 
 
 class Family:
@@ -98,29 +121,24 @@ class Family:
             if reaped:
                 self.exits[pid] = os.waitstatus_to_exitcode(status)
 
-    def _signal(self, number: int) -> bool:
-        """True when there was nobody left to signal."""
+    def exit_status(self, pid: int) -> int | None:
+        """Known only for a process that was our child when it ended."""
+        return self._started[pid].poll() if pid in self._started else self.exits.get(pid)
+
+    def without_services(self) -> list[Process]:
         living = self.living()
-        for process in living:
-            with suppress(*GONE):
-                if process.pid != self.client or number == signal.SIGKILL:
-                    os.kill(process.pid, number)
-        return not living
+        sessions = {process.session for process in living if process.pid in self.services}
+        return [process for process in living if process.session not in sessions]
 
-    def stop(self, grace: Deadline) -> bool:
-        """SIGTERM, a moment to checkpoint, then SIGKILL. True when SIGKILL was not needed."""
-        if self._signal(signal.SIGTERM) or grace.wait_until(lambda: not self.living(), step=0.05):
-            return True
-        Deadline(3).wait_until(lambda: self._signal(signal.SIGKILL), step=0.05)
-        return False
-
-    def files_being_written(self) -> set[str]:
-        paths: set[str] = set()
+    def files_being_written(self) -> OpenFiles:
+        """By inode, since a container has other paths for the same files."""
+        files: OpenFiles = {}
         for process in self.living():
             with suppress(*GONE):
                 for link in Path(f"/proc/{process.pid}/fd").iterdir():
                     # The link's own permission bits show how the file was opened.
                     with suppress(*GONE):
                         if link.lstat().st_mode & 0o200:
-                            paths.add(os.readlink(link))
-        return paths
+                            found = link.stat()
+                            files.setdefault((found.st_dev, found.st_ino), set()).add(process.pid)
+        return files

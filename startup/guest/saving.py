@@ -1,32 +1,41 @@
 """The one path that every ending takes: upload by priority, account for every file, and say how it went."""
 
+import itertools
 import threading
 import time
-from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
-from .collect import Baseline, Collector, Evidence
+from .baseline import Baseline
+from .checkpoints import Checkpoints
+from .collect import Collector, Evidence, checkpoint_path, record_path
 from .config import FORMAT, Config, Json
 from .console import note, say, transcript
 from .content import document, json_bytes
+from .earlier_attempts import is_output
 from .hub_copy import HubCopy
+from .item import Item, as_tree, shown
 from .journal import Ending
 from .metadata import NoCredentials
 from .net import NetError
 from .reporter import Reporter
-from .timing import Deadline, Earlier, OutOfTime, start
-from .uploader import Item, Uploader, shown
+from .timing import Deadline, Earlier, OutOfTime, Share, start
+from .uploader import Uploader
+from .warnings import warn
 from .workload import unmatched_outputs
 
 TAIL_BYTES = 5 << 20
 # On a slow link even a tail of that size would crowd out all that follows it.
 RECORD_TAIL_BYTES = 256 << 10
 CONSOLE_LINES = 100
+# After those lines, the console gets only a count, at this interval.
+CONSOLE_COUNT_EVERY = 1000
 MISSING_IN_RESULT = 20
 
 
-def existing(files: dict[str, Path], tail: int | None = None) -> list[Item]:
-    return [Item.of(name, path, tail) for name, path in files.items() if path.is_file()]
+def logs_among(files: dict[str, Path], tail: int | None = None) -> list[Item]:
+    items = [Item.of(name, path) for name, path in files.items() if path.is_file()]
+    return [replace(item, size=min(item.size, tail or item.size), tail=tail, is_log=True) for item in items]
 
 
 def by_size(items: list[Item]) -> list[Item]:
@@ -43,48 +52,59 @@ class Save:
         self._reporter = reporter
         self._deadline = deadline
         self._items: list[Item] = []
-        self._threads: list[threading.Thread] = []
+        self._stored_count = itertools.count(1)
+        self._left_to_others: list[Item] = []
         self._evidence = Evidence()
+        self._lacks_snapshot = False
         self._hub: HubCopy | None = None
         # Uploads end a little early, to leave time for saying what they achieved.
         self._uploading = Earlier(deadline, min(15, deadline.left() / 6))
         self.withheld: str | None = None
+        # From an earlier boot's journal: what it stored, and the names of what it could not.
+        self.earlier_entries: list[Json] = []
+        self.earlier_missing: list[str] = []
+        self.stored: list[Json] = []
+        self.missing: list[str] = []
 
-    def run(
-        self, baseline: Baseline | None, hub_token: str | None, sync_checkpoint: Callable[[Deadline], None] | None
-    ) -> None:
+    def run(self, baseline: Baseline | None, hub_token: str | None, checkpoints: Checkpoints | None) -> None:
         config = self._config
+        self._uploader.on_stored = self._announce
         report = Item.of("done_report.json" if self._ending.clean else "crash_report.json", self._report())
         sentinels = self._reporter.sentinels.scan()
         log = config.log if self._reporter.workload_started_at else config.setup_log
         if config.hub_repo and not self.withheld:
             self._hub = HubCopy(config, self._ending, hub_token, self._uploading)
-            self._hub.begin(report, existing({"workload_tail.log": log}, TAIL_BYTES), sentinels)
+            self._hub.begin(report, logs_among({"workload_tail.log": log}, TAIL_BYTES), sentinels)
         self._step([report])
         self._step(sentinels)
-        self._step(existing({"workload_tail.log": log}, RECORD_TAIL_BYTES))
+        self._step(logs_among({"workload_tail.log": log}, RECORD_TAIL_BYTES))
         evidence = self._evidence = self._collect(baseline, sentinels)
-        logs = existing({"workload.log": config.log, "setup.log": config.setup_log})
+        logs = logs_among({"workload.log": config.log, "setup.log": config.setup_log})
         if self._hub:
             self._hub.add(logs, evidence)
         self._step(logs + evidence.worker_logs)
-        if sync_checkpoint:
-            self._threads.append(start("the last checkpoint sync", lambda: sync_checkpoint(self._uploading)))
-            self._await(self._threads[-1:], share=1 / 2)
-        self._step(by_size(evidence.declared + existing({"unpushed.bundle": config.unpushed_bundle})))
+        syncing = checkpoints and start("the last checkpoint sync", lambda: checkpoints.finish(self._uploading))
+        if syncing:
+            self._await(syncing, share=1 / 2)
+        bundle = [Item.of("unpushed.bundle", config.unpushed_bundle)] if config.unpushed_bundle.is_file() else []
+        self._step(by_size(evidence.declared + bundle))
         self._step(by_size(evidence.outputs))
-        self._await(self._threads, share=1)
+        if syncing:
+            self._await(syncing, share=1)
+        self._uploader.wait(self._items, self._uploading)
+        # What was left to a checkpoint's upload, which then gave up on it.
+        self._uploader.upload_all(self._left_to_others, self._uploading)
         if self._hub:
             self._hub.wait()
         self._uploading.shorten(0)
+        self._lacks_snapshot = checkpoints is not None and not checkpoints.is_saved
 
     def _collect(self, baseline: Baseline | None, sentinels: list[Item]) -> Evidence:
         """In a thread, so that a huge or stuck file system cannot outlast the deadline."""
-        collector = Collector(self._config)
+        collector = Collector(self._config, baseline)
         finished: list[Evidence] = []
-        since = self._reporter.workload_started_at or 0
-        walking = start("listing the outputs", lambda: finished.append(collector.collect(baseline, sentinels, since)))
-        self._await([walking], share=1 / 2)
+        walking = start("listing the outputs", lambda: finished.append(collector.collect(sentinels)))
+        self._await(walking, share=1 / 2)
         if finished:
             return finished[0]
         part = collector.evidence
@@ -95,18 +115,22 @@ class Save:
         """Returns once the step is confirmed, or has used a third of the time, so that no file starves the rest."""
         self._items += items
         allowed = [item for item in items if not self.withheld or isinstance(item.source, bytes)]
-        threads = self._uploader.upload(allowed, self._uploading)
-        self._threads += threads
-        self._await(threads, share=1 / 3)
+        self._left_to_others += filter(self._uploader.is_under_way, allowed)
+        for item in allowed:
+            if item.is_file and self._uploader.entry(item):
+                self._announce(item)
+        self._uploader.upload(allowed, self._uploading)
+        self._uploader.wait(allowed, Share(self._uploading, 1 / 3))
 
-    def _await(self, threads: list[threading.Thread], share: float) -> None:
-        began = time.monotonic()
+    def _await(self, thread: threading.Thread, share: float) -> None:
+        Share(self._uploading, share).wait_until(lambda: not thread.is_alive(), step=0.005)
 
-        def over() -> bool:
-            spent = time.monotonic() - began
-            return spent > share * (spent + self._uploading.left()) or not any(t.is_alive() for t in threads)
-
-        self._uploading.wait_until(over, step=0.005)
+    def _announce(self, item: Item) -> None:
+        """As each file is confirmed, so that the console of a save that is cut off shows how far it got."""
+        count = next(self._stored_count)
+        (say if count <= CONSOLE_LINES else note)(f"stored {item.shown} ({item.size} bytes)")
+        if count % CONSOLE_COUNT_EVERY == 0:
+            say(f"{count} files are stored so far")
 
     def _report(self) -> bytes:
         config, ending = self._config, self._ending
@@ -131,17 +155,27 @@ class Save:
         stored: list[Json] = []
         missing = dict(self._evidence.unreadable)
         errors: list[Exception] = []
-        for index, item in enumerate(self._items):
-            log = say if index < CONSOLE_LINES else note
+        for item in self._items:
             if entry := self._uploader.entry(item):
                 stored.append(entry)
-                log(f"stored {item.shown} ({entry['size']} bytes)")
             else:
                 errors.append(
                     Exception(self.withheld) if self.withheld else self._uploader.errors.get(item.path, OutOfTime())
                 )
                 missing[item.path] = str(errors[-1])
-                log(f"NOT SAVED {item.shown}: {errors[-1]}")
+                (say if len(errors) <= CONSOLE_LINES else note)(f"NOT SAVED {item.shown}: {errors[-1]}")
+        if self._lacks_snapshot:
+            errors.append(errors[-1] if errors else OutOfTime())
+            missing["checkpoint.json"] = "it lacks the newest finished checkpoint"
+        # A boot empties /tmp, so a later one may find less than the first did.
+        present = {item.shown for item in self._items}
+        stored += [entry for entry in self.earlier_entries if is_output(entry["path"]) and entry["path"] not in present]
+        gone = [
+            path for path in self.earlier_missing if is_output(path) and not path.endswith("/") and path not in present
+        ]
+        if gone and not self._evidence.unreadable:
+            warn("files_gone", f"These were not saved, and are no longer on the disk: {_some(gone)}.")
+        _warn_of_secrets(stored)
         for path, rule in self._evidence.skipped.items():
             note(f"skipped {shown(path)}: {rule}")
         return stored, missing, errors
@@ -149,6 +183,7 @@ class Save:
     def publish(self) -> Json:
         """Writes the manifest, then the result, and returns the ending as poll will see it."""
         stored, missing, errors = self._account()
+        self.stored = stored
         if any(isinstance(error, NoCredentials) for error in errors):
             say(str(NoCredentials()))
 
@@ -181,7 +216,10 @@ class Save:
         story = Item.of("persist_transcript.log", transcript())
         if self._uploader.upload_all([story], Deadline(self._deadline.left() / 4)):
             stored.append(self._uploader.known[story.path]["entry"])
-        manifest = {"files": stored, "missing": _listed(missing), "skipped": _listed(self._evidence.skipped)}
+        self.missing = [shown(path) for path in missing]
+        manifest = {**as_tree(stored), "missing": _listed(missing), "skipped": _listed(self._evidence.skipped)}
+        if self._config.checkpoint_dir:
+            manifest["checkpointFolder"] = shown(record_path(self._config, checkpoint_path(self._config)))
         write(
             "manifest.json",
             {**manifest, "hub": self._hub and self._hub.summary()},
@@ -190,6 +228,18 @@ class Save:
         self._reporter.stop()
         write("result.json", {"ending": ending(), "status": self._reporter.status()}, self._deadline)
         return ending()
+
+
+def _some(paths: list[str]) -> str:
+    return ", ".join(paths[:3]) + (f" and {len(paths) - 3} more" if len(paths) > 3 else "")
+
+
+def _warn_of_secrets(stored: list[Json]) -> None:
+    if intact := [entry["path"] for entry in stored if entry.get("secret") == "intact"]:
+        advice = "Masking would break a binary file, so it is stored as it is, and kept from the Hub. Do not share it."
+        warn("secret_in_binary", f"A secret's value is in {_some(intact)}. {advice}")
+    if masked := [entry["path"] for entry in stored if entry.get("secret") == "masked" and is_output(entry["path"])]:
+        warn("secret_masked", f"A secret's value is replaced by asterisks in {_some(masked)}.")
 
 
 def _listed(reasons: dict[str, str]) -> list[Json]:

@@ -10,7 +10,8 @@ from pathlib import Path
 
 from .config import LOG_DIR, Config, Json
 from .content import Unreadable, opened
-from .uploader import Item, Uploader
+from .item import Item
+from .uploader import Uploader
 
 SIZE_LIMIT = 1 << 20
 NOTE_LIMIT = 4000

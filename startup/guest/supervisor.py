@@ -4,13 +4,15 @@ import json
 import time
 import traceback
 
-from . import compute, places
+from . import compute, places, warnings
+from .baseline import WITHOUT_CHANGE_TIME, Baseline
 from .capture import Capture
+from .checkpoint_rules import Writers
 from .checkpoints import Checkpoints
-from .collect import Baseline, take_baseline
 from .config import LOG_PIPE, RUN_DIR, SETUP_PIPE, Config, Json
 from .console import say
 from .content import json_bytes
+from .earlier_attempts import SUCCESSES
 from .environment import read_secrets, workload_environment
 from .journal import Ending, Journal
 from .log_copy import LogCopy
@@ -22,11 +24,11 @@ from .processes import Family
 from .reporter import Reporter
 from .restore import Restore
 from .saving import Save
+from .stopping import Stop
 from .store import Store
 from .timing import Deadline, Earlier, OutOfTime, start
 from .unpushed import save_unpushed_commits
 from .uploader import Uploader
-from .warnings import warn
 from .watch import Interrupted, Watch, disk_is_full
 from .workload import Workload
 
@@ -34,6 +36,8 @@ from .workload import Workload
 LAUNCH_SEEN_LIMIT = 30
 MISSING_SECRET_EXIT = 78
 WEBHOOK_SECONDS = 10
+# For processes that outlive the command.
+LEFTOVER_GRACE = 3
 
 
 class Supervisor:
@@ -48,7 +52,6 @@ class Supervisor:
         self._family = Family(config.attempt_id, by_environment=recovering or config.container is not None)
         self._launch_seen_by = Deadline(LAUNCH_SEEN_LIMIT, self._watch.lifetime)
         self._checkpoints: Checkpoints | None = None
-        self._checkpoint_is_whole = False
         self._baseline: Baseline | None = None
         self._workload: Workload | None = None
         self._secrets: dict[str, str] = {}
@@ -75,8 +78,9 @@ class Supervisor:
     def _first_boot(self) -> Ending:
         self._reporter.enter("startup")
         self._reporter.start_heartbeat()
+        is_interrupted = True
         try:
-            ending = self._run_workload()
+            ending, is_interrupted = self._run_workload(), False
         except Interrupted as interruption:
             ending = interruption.ending
         except Exception as error:
@@ -84,7 +88,7 @@ class Supervisor:
             full = disk_is_full()
             ending = Ending("failed", "disk_full" if full else "supervisor_error", f"The supervisor failed: {error}")
         say(f"{ending.reason}: {ending.note}")
-        return self._stop_processes(ending)
+        return self._stop_processes(ending, is_interrupted and self._workload is not None)
 
     def _run_workload(self) -> Ending:
         config, reporter = self._config, self._reporter
@@ -101,27 +105,36 @@ class Supervisor:
         preparation.run(self._store)
         self._watch.check()
         self._watch.allow(600)
-        # Before the restore, so that restored files count as outputs, and reach the attempt after this one too.
-        before_restore = take_baseline(config.root)
         restore = Restore(config, self._uploader, preparation.deadline)
         preparation.download("the inputs", restore.fetch_inputs)
+        # Before the resume, so that restored files count as outputs, and reach the attempt after this one too.
+        baseline = Baseline.take(config)
         preparation.download("the outputs to resume from", restore.resume)
-        reporter.resumed_from = restore.resumed_from
         env["EPS_RESUMED_FROM"] = restore.resumed_from or ""
-        self._baseline = before_restore
-        reporter.workload_started_at = time.time()
-        # Change times do not survive every way of copying a disk.
-        baseline = {path: version[:2] for path, version in self._baseline.items()}
-        self._journal.write("workload", {"startedAt": reporter.workload_started_at, "baseline": baseline})
+        self._baseline, reporter.resumed_from, reporter.workload_started_at = (
+            baseline,
+            restore.resumed_from,
+            time.time(),
+        )
+        self._journal.write(
+            "workload",
+            {
+                "startedAt": reporter.workload_started_at,
+                "resumedFrom": reporter.resumed_from,
+                "baseline": baseline.versions,
+                "baselineTakenNs": baseline.taken_ns,
+                "paths": places.expansions,
+            },
+        )
+        if config.checkpoint_dir:
+            self._checkpoints = Checkpoints(config, self._uploader, reporter, self._family, self._journal, baseline)
+            self._checkpoints.start()
         config.log_copy.touch()
         self._output = Capture(LOG_PIPE, config.log, LogCopy(config.log_copy, already_logged=False))
         self._output.open()
         reporter.enter("workload")
-        self._workload = Workload(config, env, self._family, self._watch, reporter)
+        self._workload = Workload(config, env, self._family, self._watch, reporter, self._output)
         reporter.start_streaming()
-        if config.checkpoint_dir:
-            self._checkpoints = Checkpoints(config, self._uploader, reporter, self._family)
-            self._checkpoints.start()
         return self._workload.wait()
 
     def _lane_is_anothers(self) -> bool:
@@ -137,20 +150,25 @@ class Supervisor:
             return False
         return lease is not None and lease["attemptId"] != self._config.attempt_id
 
-    def _stop_processes(self, ending: Ending) -> Ending:
-        self._watch.allow(180)
-        checkpoints, workload = self._checkpoints, self._workload
-        was_running = workload is not None and workload.child.poll() is None
-        was_at_rest = checkpoints is not None and was_running and checkpoints.at_rest()
-        grace = self._watch.grace()
-        if not was_running:
-            grace.shorten(3)
-        left_in_peace = self._family.stop(grace)
+    def _stop_processes(self, ending: Ending, is_interrupted: bool) -> Ending:
+        workload, grace = self._workload, self._watch.grace()
+        self._watch.allow(grace.left() + 150)
+        if not is_interrupted:
+            grace.shorten(LEFTOVER_GRACE)
+        # A full disk would hold up a workload that is writing its last lines.
         self._journal.release_reserve()
+        stop = Stop(self._family, grace, self._checkpoints)
+        try:
+            if is_interrupted and not ending.clean:
+                stop.interrupt()
+            else:
+                has_succeeded = ending.phase in SUCCESSES or ending.reason in ("missing_outputs", "unpushed_commits")
+                stop.clear_away(Writers.SUCCEEDED if has_succeeded else Writers.FAILED, ending.at)
+        except OSError as error:
+            # The save must go on, whatever state the workload has left its folders in.
+            say(f"stopping the workload failed: {error}")
+            Stop(self._family, grace).clear_away(Writers.FAILED, ending.at)
         self._reporter.streaming.shorten(0)
-        # After a crash or a kill the folder may be half-written, and is then saved only as ordinary outputs.
-        exited_clean = workload is not None and workload.child.poll() == 0
-        self._checkpoint_is_whole = left_in_peace and (ending.clean or was_at_rest or (was_running and exited_clean))
         self._reporter.sentinels.scan()
         if ending.reason == "parked" and (gate := self._reporter.sentinels.blocking_gate()):
             return Ending("gate", "parked", f"Stopped on request at the blocking gate {gate}.", None, gate)
@@ -166,10 +184,9 @@ class Supervisor:
         if config.log_copy.is_file() and not config.log.exists() and config.state_dir.is_dir():
             config.log_copy.rename(config.log)
         self._output = Capture(LOG_PIPE, config.log, LogCopy(config.log_copy, already_logged=True))
-        self._family.stop(self._watch.grace())
-        started = self._journal.read("workload")
-        if started:
-            self._reporter.workload_started_at, self._baseline = started["startedAt"], started["baseline"]
+        Stop(self._family, self._watch.grace()).interrupt()
+        if started := self._journal.read("workload"):
+            self._recall(started)
         try:
             self._secrets = read_secrets(self._config, Deadline(20, self._watch.lifetime))
         except (NetError, OutOfTime) as error:
@@ -184,9 +201,22 @@ class Supervisor:
             return Ending("wedged", "supervisor_frozen", "The supervisor froze, so the workload was stopped.")
         return Ending("failed", "supervisor_killed", "The supervisor died, so the workload was stopped.")
 
+    def _recall(self, started: Json) -> None:
+        """A journal of format 1 has only the start and the baseline."""
+        config, reporter, journal = self._config, self._reporter, self._journal
+        reporter.workload_started_at, reporter.resumed_from = started["startedAt"], started.get("resumedFrom")
+        places.expansions.update(started.get("paths", {}))
+        self._baseline = Baseline.recall(
+            config, started["baseline"], started.get("baselineTakenNs", int(started["startedAt"] * 1e9))
+        )
+        if config.checkpoint_dir and journal.read("checkpoints"):
+            self._checkpoints = Checkpoints(config, self._uploader, reporter, self._family, journal, self._baseline)
+            self._checkpoints.recall()
+
     def _save(self, ending: Ending) -> bool:
         config, reporter = self._config, self._reporter
-        limit = config.save_after_success if ending.clean or config.rescue else config.save_after_failure
+        is_unhurried = ending.clean or config.rescue or ending.reason == "host_maintenance"
+        limit = config.save_after_success if is_unhurried else config.save_after_failure
         if ending.reason == "network_lost" and self._workload:
             limit = min(limit, max(2 * config.heartbeat, 5))
         deadline = Deadline(limit, self._watch.lifetime)
@@ -200,12 +230,15 @@ class Supervisor:
         kept_for_webhook = min(WEBHOOK_SECONDS, deadline.left() / 5) if config.notify else 0
         save = Save(config, ending, self._uploader, reporter, Earlier(deadline, kept_for_webhook))
         save.withheld = self._withheld
-        sync = self._checkpoints.sync if self._checkpoints and self._checkpoint_is_whole else None
-        save.run(self._baseline, self._secrets.get("HF_TOKEN"), sync)
+        if earlier := self._journal.read("saved"):
+            save.earlier_entries, save.earlier_missing = earlier["entries"], earlier["missing"]
+            for warning in earlier["warnings"]:
+                warnings.warn(warning["code"], warning["note"])
+        save.run(self._baseline, self._secrets.get("HF_TOKEN"), self._checkpoints)
         result = save.publish()
         all_saved = bool(result["persist"] == "ok")
         values = {"persist": result["persist"], "phase": ending.phase}
-        self._journal.write("stored", dict(self._uploader.known))
+        self._remember(save)
         if not all_saved:
             detail = json.loads(json_bytes({"heartbeatAt": time.time(), "ending": result}))
             values = {"detail": json.dumps(detail), **values}
@@ -215,12 +248,21 @@ class Supervisor:
         deadline.wait_until(lambda: not telling.is_alive())
         return all_saved
 
+    def _remember(self, save: Save) -> None:
+        """For a later boot, which may be of a copy of the disk, with other change times."""
+        known = {
+            path: {**each, "version": each["version"][:WITHOUT_CHANGE_TIME]}
+            for path, each in list(self._uploader.known.items())
+        }
+        self._journal.write("stored", known)
+        self._journal.write("saved", {"entries": save.stored, "missing": save.missing, "warnings": warnings.listed()})
+
     def _flush_output(self) -> None:
         try:
             for output in filter(None, (self._output, self._setup_output)):
                 output.flush()
         except OSError as error:
-            warn("log_incomplete", f"The end of the log could not be written to the disk: {error}.")
+            warnings.warn("log_incomplete", f"The end of the log could not be written to the disk: {error}.")
 
     def _notify(self, result: Json, deadline: Deadline) -> None:
         """A later boot tells the webhook again only if it has other news of the save."""

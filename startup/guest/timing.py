@@ -36,6 +36,10 @@ class Deadline:
     def shorten(self, seconds: float) -> None:
         self._at = min(self._at, time.monotonic() + seconds)
 
+    def end_with(self, parent: "Deadline") -> None:
+        """For one that was made without a parent."""
+        self._parent = parent
+
     def wait_until(self, condition: Callable[[], bool], step: float = 0.02) -> bool:
         while not condition():
             if self.passed():
@@ -60,6 +64,20 @@ class Earlier(Deadline):
         left = self._whole.left()
         hurried = time.monotonic() + left < self._expected_end - 1
         return min(super().left(), left - (min(self._by, 4) if hurried else self._by))
+
+
+class Share(Deadline):
+    """Passes when a share of its parent's remaining time is used, even when the parent is brought forward."""
+
+    def __init__(self, parent: Deadline, share: float, at_most: float = float("inf")) -> None:
+        super().__init__(at_most)
+        self._whole = parent
+        self._share = share
+        self._began = time.monotonic()
+
+    def left(self) -> float:
+        spent = time.monotonic() - self._began
+        return min(super().left(), self._share * (spent + self._whole.left()) - spent)
 
 
 def start(name: str, work: Callable[[], object]) -> threading.Thread:

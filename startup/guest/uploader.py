@@ -1,19 +1,16 @@
 """Uploads files to the record, several at a time, and remembers exactly which ones arrived."""
 
-import base64
 import hashlib
 import io
-import os
 import tarfile
 import threading
 import uuid
 from collections import deque
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Callable
 
 from .config import Json
-from .content import Content, FileContent, Unreadable, opened
-from .masking import mask_text
+from .content import Content, FileContent, Unreadable
+from .item import Item, object_name
 from .net import NetError
 from .store import Store
 from .timing import Deadline, OutOfTime, start
@@ -23,45 +20,6 @@ WORKERS = 6
 SMALL_FILE = 128 << 10
 PACK_FROM_COUNT = 200
 PACK_BYTES = 2 << 20
-NAME_LIMIT = 800
-
-
-@dataclass(frozen=True)
-class Item:
-    """One piece of evidence. `path` is its place in a fetched record."""
-
-    path: str
-    source: Path | bytes
-    size: int
-    modified_ns: int = 0
-    tail: int | None = None
-
-    @staticmethod
-    def of(path: str, source: Path | bytes, tail: int | None = None) -> "Item":
-        if isinstance(source, bytes):
-            return Item(path, source, len(source), int(hashlib.sha256(source).hexdigest()[:12], 16))
-        stat = source.stat()
-        return Item(path, source, min(stat.st_size, tail or stat.st_size), stat.st_mtime_ns, tail)
-
-    @property
-    def version(self) -> list[int]:
-        return [self.size, self.modified_ns]
-
-    @property
-    def shown(self) -> str:
-        return shown(self.path)
-
-
-def shown(path: str) -> str:
-    """`path` as valid text, with no secret in it."""
-    return os.fsencode(mask_text(path)).decode(errors="backslashreplace")
-
-
-def object_name(item: Item) -> str:
-    """Names that Cloud Storage forbids, or that would leak a secret, are replaced by a hash."""
-    if item.shown == item.path and item.path.isprintable() and len(item.path.encode()) <= NAME_LIMIT:
-        return item.path
-    return f"renamed/{hashlib.sha256(os.fsencode(item.path)).hexdigest()}"
 
 
 class Uploader:
@@ -71,14 +29,30 @@ class Uploader:
         # By path: the version of the file that is stored, and its manifest entry.
         self.known = known
         self.errors: dict[str, Exception] = {}
+        # Every object that this boot has written, by its name in the record.
+        self.objects: set[str] = set()
+        self.on_stored: Callable[[Item], None] = lambda _item: None
+        self._lock = threading.Lock()
+        # A checkpoint is an output too, and must not travel twice. By path: its version, and when its upload ends.
+        self._under_way: dict[str, tuple[list[int], Deadline]] = {}
 
     def entry(self, item: Item) -> Json | None:
+        """Its manifest entry, once it is stored. Links and folders have no bytes to store."""
+        if not item.is_file:
+            return item.describe()
         known = self.known.get(item.path)
-        return known["entry"] if known and known["version"] == item.version else None
+        # An earlier boot's journal has shorter versions.
+        return known["entry"] if known and known["version"] == item.version[: len(known["version"])] else None
 
-    def upload(self, items: list[Item], deadline: Deadline, prefix: str = "") -> list[threading.Thread]:
-        """Starts on the items in the order given, and returns the threads at work."""
-        waiting = [item for item in items if not self.entry(item)]
+    def is_under_way(self, item: Item) -> bool:
+        version, deadline = self._under_way.get(item.path, (None, None))
+        return version == item.version and deadline is not None and not deadline.passed()
+
+    def upload(self, items: list[Item], deadline: Deadline, prefix: str = "") -> None:
+        """Starts on the items in the order given."""
+        with self._lock:
+            waiting = [item for item in items if not self.entry(item) and not self.is_under_way(item)]
+            self._under_way.update({item.path: (item.version, deadline) for item in waiting})
         pack = sum(item.size <= SMALL_FILE for item in waiting) >= PACK_FROM_COUNT
         jobs = deque(_in_packs(waiting) if pack else [[item] for item in waiting])
 
@@ -95,17 +69,33 @@ class Uploader:
                         self._put_pack(job, prefix, deadline)
                 except (NetError, OutOfTime, Unreadable) as error:
                     self.errors.update({item.path: error for item in job})
+                finally:
+                    self._release(job, deadline)
 
-        return [start("an upload", work) for _ in range(min(WORKERS, len(jobs)))]
+        for _ in range(min(WORKERS, len(jobs))):
+            start("an upload", work)
+
+    def _release(self, job: list[Item], deadline: Deadline) -> None:
+        with self._lock:
+            for item in job:
+                if self._under_way.get(item.path) == (item.version, deadline):
+                    del self._under_way[item.path]
+
+    def wait(self, items: list[Item], deadline: Deadline) -> None:
+        """Until none of the items is on its way."""
+        for item in items:
+            if not deadline.wait_until(lambda: not self.is_under_way(item), step=0.005):  # noqa: B023
+                return
 
     def upload_all(self, items: list[Item], deadline: Deadline, prefix: str = "") -> bool:
-        threads = self.upload(items, deadline, prefix)
-        deadline.wait_until(lambda: not any(thread.is_alive() for thread in threads))
+        self.upload(items, deadline, prefix)
+        self.wait(items, deadline)
         return all(self.entry(item) for item in items)
 
     def _put_file(self, item: Item, prefix: str, deadline: Deadline) -> None:
         name = prefix + object_name(item)
-        with opened(item.source, item.tail) as content:
+        with item.open() as content:
+            self.objects.add(name)
             digest = self.store.put(self.record + name, content, deadline)
             self._remember(item, {**_describe(item, content), "sha256": digest.sha256}, name, digest.md5)
 
@@ -115,7 +105,7 @@ class Uploader:
         with tarfile.open(fileobj=buffer, mode="w") as archive:
             for item in items:
                 try:
-                    with opened(item.source, item.tail) as content:
+                    with item.open() as content:
                         data = content.read(0, content.size)
                         entry = {**_describe(item, content), "sha256": hashlib.sha256(data).hexdigest()}
                 except Unreadable as error:
@@ -127,24 +117,24 @@ class Uploader:
                 padded = len(data) + -len(data) % tarfile.BLOCKSIZE
                 packed.append((item, {**entry, "offset": buffer.tell() - padded}))
         name = f"{prefix}packs/{uuid.uuid4().hex}.tar"
+        self.objects.add(name)
         digest = self.store.put(self.record + name, Content(buffer.getvalue()), deadline)
         for item, entry in packed:
             self._remember(item, entry, name, digest.md5)
 
     def _remember(self, item: Item, entry: Json, name: str, md5: str) -> None:
         self.known[item.path] = {"version": item.version, "entry": {**entry, "object": name, "objectMd5": md5}}
+        self.on_stored(item)
 
 
 def _describe(item: Item, content: Content) -> Json:
-    entry: Json = {"path": item.shown, "size": content.size}
-    if item.shown != mask_text(item.path):
-        entry["rawPath"] = base64.b64encode(os.fsencode(mask_text(item.path))).decode()
-    notes = ["a secret's value is masked"] if content.masked else []
-    if isinstance(content, FileContent):
-        if content.stat.st_mode & 0o100:
-            entry["executable"] = True
-        if content.changed():
-            notes.append("it was still changing; this is its start, up to the size that it had when opened")
+    entry = {**item.describe(), "size": content.size}
+    notes = []
+    if content.secret:
+        entry["secret"] = content.secret
+        notes.append("a secret's value is masked" if content.secret == "masked" else "it holds a secret's value")
+    if isinstance(content, FileContent) and not item.exact and content.changed():
+        notes.append("it was still changing; this is its start, up to the size that it had when opened")
     return {**entry, "note": "; ".join(notes)} if notes else entry
 
 
@@ -156,9 +146,10 @@ def _in_packs(items: list[Item]) -> list[list[Item]]:
         if item.size > SMALL_FILE:
             jobs.append([item])
             continue
-        if room < item.size:
+        needed = item.size + 2 * tarfile.BLOCKSIZE
+        if room < needed:
             pack, room = [], PACK_BYTES
             jobs.append(pack)
         pack.append(item)
-        room -= item.size + 2 * tarfile.BLOCKSIZE
+        room -= needed
     return jobs

@@ -3,12 +3,15 @@
 import signal
 import time
 
-from . import container, processes
+from . import container, shell
 from .activity import Activity, oom_kills
+from .capture import Capture
 from .collect import expand
-from .config import LOG_DIR, LOG_PIPE, Config
+from .config import LOG_PIPE, Config
 from .content import json_bytes
+from .drivers import Drivers
 from .journal import Ending
+from .logs import excerpt
 from .prepare import SHELL
 from .processes import Family
 from .reporter import Reporter
@@ -28,7 +31,10 @@ def signal_name(status: int) -> str | None:
 
 
 class Workload:
-    def __init__(self, config: Config, env: dict[str, str], family: Family, watch: Watch, reporter: Reporter) -> None:
+    def __init__(
+        self, config: Config, env: dict[str, str], family: Family, watch: Watch, reporter: Reporter, output: Capture
+    ) -> None:
+        self._output = output
         self._config = config
         self._env = env
         self._family = family
@@ -50,18 +56,19 @@ class Workload:
             self._tick()
         if status != 0:
             return self._failure(status, "workload_failed", "The command")
-        drivers = self._await_drivers()
-        for name, pid in drivers.items():
-            if self._family.exits.get(pid, 0) != 0:
-                return self._failure(self._family.exits[pid], "detached_driver_failed", f"The process in {name}")
-        had_leftovers = bool(self._leftovers())
-        exited_at = time.monotonic()
-        while self._leftovers() and self._leftovers_may_matter(time.monotonic() - exited_at):
+        drivers = Drivers(self._family)
+        while drivers.any_running(self._family.without_services()):
             self._tick()
-        if idle := self._leftovers():
+        if failure := drivers.failure():
+            return self._failure(failure[1], "detached_driver_failed", f"The process in {failure[0]}")
+        had_leftovers = bool(self._family.without_services())
+        exited_at = time.monotonic()
+        while self._family.without_services() and self._leftovers_may_matter(time.monotonic() - exited_at):
+            self._tick()
+        if idle := self._family.without_services():
             note = f"The command exited 0, and {len(idle)} processes that it left behind, doing little, were stopped."
             return self._success("leftovers_stopped", note)
-        if drivers or had_leftovers:
+        if drivers.found or had_leftovers:
             return self._success("detached_driver", "The command exited 0, and what it had detached ran to its end.")
         return self._success("completed", "The workload exited 0.")
 
@@ -94,24 +101,6 @@ class Workload:
         is_idle = self._activity.idle_seconds() >= min(LEFTOVER_IDLE, linger)
         return self._config.keepalive.exists() or not (is_idle or min(waited, self._activity.light_seconds()) >= linger)
 
-    def _leftovers(self) -> list[processes.Process]:
-        living = self._family.living()
-        services = {process.session for process in living if process.pid in self._family.services}
-        return [process for process in living if process.session not in services]
-
-    def _await_drivers(self) -> dict[str, int]:
-        """Waits for each process named in a pid file, and for those that they name in turn."""
-        drivers: dict[str, int] = {}
-        while True:
-            living = {process.pid for process in self._leftovers()}
-            for path in LOG_DIR.glob("*.pid"):
-                words = path.read_bytes()[:32].split() if path.is_file() else []
-                if words and words[0].isdigit() and int(words[0]) in (living | self._family.exits.keys()):
-                    drivers[path.name] = int(words[0])
-            if not living & set(drivers.values()):
-                return drivers
-            self._tick()
-
     def _machine_fault(self, exit_code: int | None) -> Ending | None:
         if oom_kills() > self._oom_kills:
             note = "The kernel killed a process for lack of memory. Use less, or a machine with more."
@@ -131,9 +120,11 @@ class Workload:
             return Ending("finalize_failed_artifacts_ok", "failed_after_deliverables", note, code)
         if fault := self._machine_fault(code):
             return fault
+        self._output.flush()
+        cause = shell.explain(code, excerpt(self._config.log))
         if (name := signal_name(status)) and reason == "workload_failed":
-            return Ending("failed", "killed_by_signal", f"{who} died of {name}.", code)
-        return Ending("failed", reason, f"{who} exited {code}.", code)
+            return Ending("failed", "killed_by_signal", f"{who} died of {name}.{cause}", code)
+        return Ending("failed", reason, f"{who} exited {code}.{cause}", code)
 
     def _success(self, reason: str, note: str, exit_code: int | None = 0) -> Ending:
         config = self._config
@@ -157,4 +148,4 @@ class Workload:
 
 
 def unmatched_outputs(config: Config) -> list[str]:
-    return [pattern for pattern in config.outputs if not expand(pattern, config.root)]
+    return [pattern for pattern in config.outputs if not expand(config, pattern)]

@@ -70,6 +70,16 @@ describe("every ending has its reason, a saved record and no VM", () => {
     status: "done",
     reason: "detached_driver",
   });
+  ending("a driver that stops its own server", `(${DETACH("sleep 600")}); sleep 1; kill $(cat ../logs/driver.pid)`, {
+    status: "done",
+    exit_code: 0,
+    reason: "detached_driver",
+  });
+  ending("a detached driver that is killed", DETACH("sleep 3; kill $$"), {
+    status: "dead",
+    reason: "detached_driver_failed",
+    exit_code: 143,
+  });
   ending("a detached driver that fails", DETACH("sleep 1; exit 9"), {
     status: "dead",
     reason: "detached_driver_failed",

@@ -1,5 +1,14 @@
 import { createHash } from "node:crypto";
-import { appendFileSync, existsSync, mkdirSync, readdirSync, readFileSync, statSync, symlinkSync } from "node:fs";
+import {
+  appendFileSync,
+  existsSync,
+  mkdirSync,
+  readdirSync,
+  readFileSync,
+  readlinkSync,
+  statSync,
+  symlinkSync,
+} from "node:fs";
 import { join } from "node:path";
 import { expect } from "chai";
 import { bootGuest, runGuest } from "../support/guest";
@@ -227,10 +236,10 @@ describe("saving", () => {
       fetched.read(`external${rig.folder}/declared.txt`),
     ]).to.deep.equal(["new\n", "", "far\n"]);
     expect(statSync(join(fetched.to, "outputs/tool")).mode & 0o100).to.not.equal(0);
-    expect(["untouched", "from-setup", "link", ".env"].filter((name) => fetched.has(`outputs/${name}`))).to.be.empty;
+    expect(["untouched", "from-setup", ".env"].filter((name) => fetched.has(`outputs/${name}`))).to.be.empty;
+    expect(readlinkSync(join(fetched.to, "outputs/link"))).to.equal("/etc/passwd");
     const skipped = reasons(fetched.json("manifest.json").skipped);
     expect(skipped).to.include({
-      "outputs/link": "a symbolic link to /etc/passwd",
       "outputs/pipe": "a FIFO, a socket or a device",
       "outputs/__pycache__": "a cache or an environment",
       "outputs/env": "a cache or an environment",
@@ -270,16 +279,24 @@ describe("saving", () => {
     expect(fetched.read("outputs/ckpt/optimizer")).to.equal("half");
   });
 
-  scenario("a file that is always open holds the checkpoint back loudly, unless it is excluded", async (rig) => {
-    const command = "mkdir ckpt; exec 3> ckpt/events.log; echo 1 > ckpt/model; sleep 600";
-    await bootGuest(rig, command, { checkpoint: "ckpt", checkpointInterval: "1s" });
-    await bootGuest(rig, command, { checkpoint: "ckpt", checkpointInterval: "1s", exclude: "*.log", stack: "issue-8" });
-    const held = await rig.pollUntil("the warning", ({ note }) =>
-      note?.includes("outputs/ckpt/events.log is always open"),
-    );
-    expect(held.checkpoint_at).to.be.null;
-    expect((await rig.pollUntil("a snapshot", ({ checkpoint_at }) => checkpoint_at, "issue-8")).note).to.be.null;
-  });
+  scenario(
+    "a binary file that is always open holds the save beside it back loudly, unless it is excluded",
+    async (rig) => {
+      const command = "mkdir ckpt; exec 3> ckpt/study.db; head -c 9 /dev/zero >&3; echo 1 > ckpt/model; sleep 600";
+      await bootGuest(rig, command, { checkpoint: "ckpt", checkpointInterval: "1s" });
+      await bootGuest(rig, command, {
+        checkpoint: "ckpt",
+        checkpointInterval: "1s",
+        exclude: "*.db",
+        stack: "issue-8",
+      });
+      const held = await rig.pollUntil("the warning", ({ note }) =>
+        note?.includes("outputs/ckpt/study.db is always open"),
+      );
+      expect([held.checkpoint_at, held.warnings[0].code]).to.deep.equal([null, "checkpoint_held_back"]);
+      expect((await rig.pollUntil("a snapshot", ({ checkpoint_at }) => checkpoint_at, "issue-8")).note).to.be.null;
+    },
+  );
 
   scenario("a checkpoint written on SIGTERM becomes the snapshot, and is uploaded once", async (rig) => {
     const command = "trap 'echo final > ckpt/model; exit 0' TERM; mkdir ckpt; echo begun; sleep 600 & wait";

@@ -53,6 +53,28 @@ describe("recovery", () => {
     expect((await launch).json).to.include({ status: "done", resumed_from: vm.attemptId, log_tail_excerpt: "resumed" });
   });
 
+  scenario(
+    "the same --retries command resumes after its first run has died, and another launch says how to",
+    async (rig) => {
+      const command = "if [ -e mark ]; then echo resumed; else touch mark; echo begun; sleep 600; fi";
+      const interrupted = async (stack, fault) => {
+        const vm = await bootGuest(rig, command, { stack, provisioningModel: "SPOT" });
+        await rig.logged("begun", stack);
+        await rig.fault(fault, { instance: vm.name });
+        return (await rig.gone(stack)).attempt_id;
+      };
+      const [first, other] = await Promise.all([
+        interrupted("issue-7", "maintenance"),
+        interrupted("issue-8", "preempt"),
+      ]);
+      const { json } = await rig.launch("--issue 7 --provisioning-model SPOT --retries 1 --wait", command);
+      expect(json).to.include({ status: "done", resumed_from: first, log_tail_excerpt: "resumed" });
+      expect(json.warnings.map(({ code }) => code)).to.include("resuming");
+      const { warnings } = await rig.launched("--issue 8", command);
+      expect(warnings.find(({ code }) => code === "not_resumed").note).to.include(`--resume-from ${other}`);
+    },
+  );
+
   scenario("lost capacity is retried on demand, and a crash is not retried", async (rig) => {
     await rig.fault("quota", { model: "SPOT" });
     const { code, json } = await rig.launch("--issue 7 --provisioning-model SPOT --retries 1 --wait", "exit 1");
