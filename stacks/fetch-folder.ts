@@ -35,8 +35,8 @@ export type Producer = (write: (bytes: Buffer) => void, restart: () => void) => 
 const PERMISSION_BITS = 0o1777;
 
 function setTime(place: string | Buffer, { modifiedNs }: Attributes): void {
-  // As text, because Node takes a negative number for the present.
-  if (modifiedNs) lutimesSync(place, new Date(), String(Number(BigInt(modifiedNs) / 1000n) / 1e6 + 1e-7));
+  // As text, because Node takes a negative number for the present. The half microsecond makes up for rounding down.
+  if (modifiedNs) lutimesSync(place, new Date(), String(Number(BigInt(modifiedNs) / 1000n) / 1e6 + 5e-7));
 }
 
 function setAttributes(place: string | Buffer, attributes: Attributes): void {

@@ -57,8 +57,10 @@ def latest_save(files: Files, pause: float) -> Files:
 
 @dataclass
 class Comparison:
-    # It has all that an earlier save had and nothing else, and no file is smaller.
+    # It has all that an earlier save had, and nothing else.
     is_like_earlier: bool = False
+    # A file that is smaller than it was then.
+    smaller: str | None = None
     # A kind of file that it should have, and does not.
     absent: str | None = None
     damage: str | None = None
@@ -82,7 +84,7 @@ def compare(written: Files, earlier: list[Layout], *, is_new_checkpoint: bool) -
             result.damage = f"{name} is cut short"
         # JSON that parses is whole. Other files vary by a few bytes from save to save.
         if not is_json(item) and item.size < before - min(before // 100, SMALL_FILE):
-            result.is_like_earlier = False
+            result.is_like_earlier, result.smaller = False, name
     for each in matched:
         own = Layout.of({name: item for name, item in written.items() if kind_of(name) in each.counts})
         result.seconds = max(result.seconds, own.seconds)

@@ -174,6 +174,9 @@ class Judge:
         # A save on SIGTERM need not write over every file that a periodic one does.
         if moment.writers is Writers.STOPPED and not is_new and _change_times(written)[0] >= moment.signalled_at - TICK:
             absent = None
+        # A trainer that has crashed in its last save may hang instead of exiting, so its silence proves nothing.
+        if found.smaller and moment.writers is not Writers.STOPPED and changed_at >= moment.signalled_at - TICK:
+            return Unfinished(f"{found.smaller} is smaller than in the save before", changed_at)
         quiet, has_gone_on = moment.now - changed_at, self._has_gone_on(group, changed_at)
         if damage or absent:
             patience = LONG_QUIET if is_new else min(LONG_QUIET, 30 * moment.settle)

@@ -95,9 +95,14 @@ class Collector:
         self, into: list[Item], top: Path, wanted: Wanted, since_ns: int, through: tuple[Path, ...] = ()
     ) -> None:
         """`since_ns` says what is new behind a link. `through` is where the links on the way here led."""
-        for path, found in walk(top, lambda folder: not self._rule(folder, True), self._failed):
+
+        def rule_for(path: Path, is_folder: bool) -> str | None:
+            is_mount = bool(through) and is_folder and os.path.ismount(path)
+            return "another file system, behind a link" if is_mount else self._rule(path, is_folder)
+
+        for path, found in walk(top, lambda folder: not rule_for(folder, True), self._failed):
             is_link = stat.S_ISLNK(found.st_mode)
-            rule = self._rule(path, stat.S_ISDIR(found.st_mode) or (is_link and os.path.isdir(path)))
+            rule = rule_for(path, stat.S_ISDIR(found.st_mode) or (is_link and os.path.isdir(path)))
             is_followed = is_link and not rule and self._follow(into, path, since_ns, through)
             if not is_followed and wanted(path, found):
                 self._take(into, (path, found), rule)

@@ -1,5 +1,5 @@
 import { existsSync, lstatSync, mkdirSync, readdirSync, readFileSync, readlinkSync, symlinkSync } from "node:fs";
-import { join } from "node:path";
+import { dirname, join } from "node:path";
 import { expect } from "chai";
 import { bootGuest, runGuest } from "../support/guest";
 import { until } from "../support/rig";
@@ -72,7 +72,8 @@ describe("outputs as trees", () => {
   });
 
   scenario("a link in a record leads neither a fetch nor an input outside its folder", async (rig) => {
-    const vm = await bootGuest(rig, `ln -s ${rig.folder} out; echo good > a`);
+    const outside = dirname(rig.write("outside/mine", ""));
+    const vm = await bootGuest(rig, `ln -s ${outside} out; echo good > a`);
     await rig.gone();
     const manifest = JSON.parse((await rig.bucket.read(`${vm.record}manifest.json`)).body);
     manifest.links.push({ path: "outputs/out/escaped", target: "a" });
@@ -84,7 +85,7 @@ describe("outputs as trees", () => {
     ]);
     const verdict = await runGuest(rig, "true", { stack: "issue-8", input: `a=issue-7/${vm.attemptId}` });
     expect(verdict.note).to.include("lies behind a link");
-    expect(readdirSync(rig.folder).filter((name) => ["escaped", "made"].includes(name))).to.be.empty;
+    expect(readdirSync(outside)).to.deep.equal(["mine"]);
   });
 
   scenario("a fetch moves another attempt's files aside, and leaves the user's own alone", async (rig) => {
