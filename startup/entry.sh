@@ -85,6 +85,18 @@ supervise() {
   return "$status"
 }
 
+# Google's unit for the shutdown script is not ordered against Docker, and once it has been stopped it never runs again.
+# systemd stops units in the reverse of their order, so the network and Docker stay until this one has ended.
+add_shutdown_unit() {
+  # Only a machine that systemd booted has this folder. A sandbox's guest does not.
+  [[ -d ${LANES_GUEST_ROOT:-}/run/systemd/system ]] || return 0
+  timeout 30 systemd-run --quiet --no-block --unit=lanes-shutdown --description='Lanes: save before a shutdown' \
+    --remain-after-exit --setenv="LANES_ATTEMPT=$LANES_ATTEMPT" --property=TimeoutStopSec=130 \
+    --property='After=network-online.target docker.service docker.socket containerd.service' \
+    --property="ExecStop=/bin/bash $RUN_DIR/guest/shutdown.sh" true ||
+    say 'could not add a unit, so a shutdown may stop Docker before the save'
+}
+
 report_lost_supervisor() {
   local pair
   say 'THE SUPERVISOR CANNOT RUN. Nothing more was saved, and the disk is kept.'
@@ -113,6 +125,7 @@ fi
 echo -900 2>/dev/null >/proc/self/oom_score_adj
 TMPDIR="$RUN_DIR" unpack_guest "$RUN_DIR/guest"
 printf '%s' "$LANES_INPUT" | base64 -d >"$RUN_DIR/input.json"
+add_shutdown_unit
 # Held open here, so that the output in them outlasts a supervisor that dies. Any user in a container may write to them.
 mkdir -p "$RUN_DIR/pipes"
 mkfifo -m 622 "$RUN_DIR"/pipes/{workload,setup}

@@ -1,4 +1,5 @@
 import { readdirSync, readFileSync } from "node:fs";
+import { basename } from "node:path";
 import { gzipSync } from "node:zlib";
 import { METADATA_KEYS, type GuestInput } from "./input";
 import { builtFile, TOOL_VERSION } from "./version";
@@ -13,7 +14,8 @@ let packedGuest: string | undefined;
 /** Compressed, because the metadata must also have room for the user's command and variables. */
 function packGuest(): string {
   const modules = readdirSync(builtFile("startup/guest")).filter((name) => name.endsWith(".py"));
-  const writes = modules.sort().map((name) => `cat >"$1/${name}" <<'LANES_EOF'\n${read(`guest/${name}`)}LANES_EOF\n`);
+  const paths = [...modules.sort().map((name) => `guest/${name}`), "shutdown.sh"];
+  const writes = paths.map((path) => `cat >"$1/${basename(path)}" <<'LANES_EOF'\n${read(path)}LANES_EOF\n`);
   return gzipSync(writes.join("")).toString("base64");
 }
 

@@ -1,6 +1,6 @@
 #!/bin/bash
 # The shutdown script. The network stays up only while it runs, so it tells the supervisor to save, and waits for that.
-# The generator puts LANES_ATTEMPT in front of this file.
+# The generator puts LANES_ATTEMPT in front of this file. The entry also gives it a unit of our own.
 set -u
 trap '' PIPE
 export PATH="${PATH:-/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin}"
@@ -12,8 +12,11 @@ readonly LIMIT=120
 read -r attempt entry_pid 2>/dev/null <"$RUN_DIR/entry" || exit 0
 [[ $attempt == "${LANES_ATTEMPT:?}" && ! -e $RUN_DIR/finished ]] || exit 0
 
-if systemctl list-jobs 2>/dev/null | grep -q reboot.target; then
-  : >"$RUN_DIR/rebooting"
+# This also runs when its unit is restarted or stopped, as a package upgrade does. Only systemd's own word rules out a
+# shutdown, because to miss one would lose the evidence.
+if jobs=$(timeout 5 systemctl list-jobs --no-legend --full 2>/dev/null); then
+  [[ $jobs =~ (shutdown|poweroff|halt|reboot|kexec)\.target\ +start ]] || exit 0
+  [[ $jobs =~ (reboot|kexec)\.target\ +start ]] && : >"$RUN_DIR/rebooting"
 fi
 : >"$RUN_DIR/shutdown"
 while [[ ! -e $RUN_DIR/finished ]] && ((SECONDS < LIMIT)) && kill -0 "$entry_pid" 2>/dev/null; do

@@ -91,6 +91,8 @@ export class Boot {
       LANES_COMPUTE_ENDPOINT: `http://${address}/compute/v1`,
       LANES_STORAGE_ENDPOINT: `http://${address}`,
       LANES_SECRETS_ENDPOINT: `http://${address}/secretmanager/v1`,
+      // The host's own engine would run a container outside the sandbox, with the host's processes in reach.
+      DOCKER_HOST: `unix://${root}/run/docker.sock`,
       LANES_GUEST_ROOT: root,
       LANES_GUEST_HOME: `${root}${HOME}`,
       LANES_GUEST_VARIABLES: `${boot}/variables.json`,
@@ -130,7 +132,7 @@ export class Boot {
   }
 
   async runShutdownScript(limitMs: number, rebooting: boolean): Promise<void> {
-    if (rebooting) this.write("rebooting", "");
+    this.write("shutdown-target", rebooting ? "reboot.target" : "poweroff.target");
     if (this.send("shutdown-script")) await Promise.race([this.replies.next(), sleep(limitMs, null, { ref: false })]);
   }
 

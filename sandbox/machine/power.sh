@@ -5,7 +5,11 @@ boot=$(dirname "$0")/..
 words=" ${0##*/} $* "
 case $words in
   " systemctl list-jobs "*)
-    [[ -e $boot/rebooting ]] && echo '1 reboot.target start waiting'
+    if [[ -e $boot/shutdown-target ]]; then
+      printf '%s\n' "1 $(<"$boot/shutdown-target") start waiting" '2 shutdown.target start waiting'
+    elif [[ $words != *' --no-legend '* ]]; then
+      echo 'No jobs running.'
+    fi
     exit 0
     ;;
   *" reboot "* | *" -r "*) action=reboot ;;

@@ -4,7 +4,7 @@ import json
 import time
 import traceback
 
-from . import compute, places, warnings
+from . import compute, places, upgrades, warnings
 from .baseline import WITHOUT_CHANGE_TIME, Baseline
 from .capture import Capture
 from .checkpoint_rules import Writers
@@ -61,6 +61,7 @@ class Supervisor:
 
     def run(self) -> None:
         say(f"Lanes {self._config.tool_version}, {self._config.lane}, {self._config.attempt_id}")
+        start("holding back upgrades", upgrades.hold_back)
         first = not self._recovering and not self._config.rescue and self._journal.begin()
         ending = self._first_boot() if first else self._resume()
         self._journal.release_reserve()
