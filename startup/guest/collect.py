@@ -37,7 +37,8 @@ def expand(config: Config, pattern: str) -> list[Path]:
     ):
         if path.exists():
             return [path]
-    return [Path(name) for name in sorted(glob.glob(str(path), recursive=True)) if os.path.exists(name)]
+    matches = map(Path, sorted(glob.glob(str(path), recursive=True)))
+    return [found for match in matches if os.path.exists(found := places.behind_link(config, match) or match)]
 
 
 def record_path(config: Config, path: Path) -> str:
@@ -109,14 +110,16 @@ class Collector:
 
     def _follow(self, into: list[Item], link: Path, since_ns: int, through: tuple[Path, ...]) -> bool:
         """Takes what was written behind a link and would not be saved otherwise. True if there was any."""
-        real = Path(os.path.realpath(link))
-        if link in self._taken or not os.path.exists(real) or not self._may_follow(link, real, through):
+        # A link into a container's own files stays a link, and what is behind it is saved under its own name.
+        top = places.behind_link(self._config, link) or link
+        real = Path(os.path.realpath(top))
+        if top in self._taken or not os.path.exists(real) or not self._may_follow(link, real, through):
             return False
         found, count = real.stat(), len(into)
         if stat.S_ISDIR(found.st_mode):
-            self._take_below(into, link, lambda _, inner: inner.st_ctime_ns >= since_ns, since_ns, (*through, real))
+            self._take_below(into, top, lambda _, inner: inner.st_ctime_ns >= since_ns, since_ns, (*through, real))
         if len(into) > count or (stat.S_ISREG(found.st_mode) and found.st_ctime_ns >= since_ns):
-            self._take(into, (link, found))
+            self._take(into, (top, found))
         return link in self._taken
 
     def _may_follow(self, link: Path, real: Path, through: tuple[Path, ...]) -> bool:
@@ -162,6 +165,8 @@ class Collector:
             config.log_copy,
             *(item.source for item in sentinels if isinstance(item.source, Path)),
         }
+        if trouble := places.unreachable(config):
+            evidence.unreadable["external/"] = trouble
         for path in [match for pattern in config.outputs for match in expand(config, pattern)]:
             self._take_declared(path)
         since_ns = baseline.taken_ns if baseline else int(boot_time() * 1e9)

@@ -4,6 +4,7 @@ import os
 import re
 from pathlib import Path
 
+from . import container, container_files
 from .config import Config
 
 VARIABLE = re.compile(r"^~(?=/|$)|\$(\w+)|\$\{(\w+)(?::-([^}]*))?\}")
@@ -14,6 +15,7 @@ expansions: dict[str, str] = {}
 
 def expand_paths(config: Config, variables: dict[str, str]) -> None:
     """Replaces `~` and the workload's variables. One that is not set stays as it is written."""
+    variables = container.variables(config, variables)
 
     def value(match: re.Match[str]) -> str:
         default = match[0] if match[3] is None else match[3]
@@ -25,12 +27,29 @@ def expand_paths(config: Config, variables: dict[str, str]) -> None:
 
 def on_machine(config: Config, path: Path) -> Path:
     """Where the supervisor finds what the workload calls `path`, which is absolute and may be a glob."""
-    return path
+    if not config.container:
+        return path
+    container_files.attach(config)
+    direct = container_files.outside(path)
+    return behind_link(config, direct) or direct
+
+
+def behind_link(config: Config, path: Path) -> Path | None:
+    """Where a path of this machine's really is, if a link in it would lead the machine elsewhere than the container."""
+    if not config.container:
+        return None
+    real = container_files.outside(container_files.real_path(container_files.inside(path)))
+    return None if os.path.realpath(path) == os.path.realpath(real) else real
+
+
+def unreachable(config: Config) -> str | None:
+    """Why the workload's files outside its root cannot be read, if so."""
+    return container_files.attach(config) if config.container else None
 
 
 def in_workload(config: Config, path: Path) -> Path:
     """The inverse of `on_machine`."""
-    return path
+    return container_files.inside(path) if config.container else path
 
 
 def locate(config: Config, given: str) -> Path:

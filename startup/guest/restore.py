@@ -31,7 +31,9 @@ class Restore:
     def _place(self, entry: Json) -> Path:
         if entry["path"].startswith("outputs/"):
             return self._config.root / _relative(entry)
-        return places.on_machine(self._config, Path("/", _relative(entry)))
+        path = Path("/", _relative(entry))
+        # By its folder, so that a link which is there already is replaced, not followed.
+        return places.on_machine(self._config, path.parent) / path.name
 
     def resume(self) -> None:
         config = self._config

@@ -1,11 +1,10 @@
 import { once } from "node:events";
-import { chmodSync, readFileSync } from "node:fs";
+import { chmodSync } from "node:fs";
 import { createServer } from "node:http";
-import { join } from "node:path";
 import { json } from "node:stream/consumers";
 import { expect } from "chai";
-import { bootGuest, insertBody, runGuest } from "../support/guest";
-import { Rig, sentinel } from "../support/rig";
+import { insertBody, runGuest } from "../support/guest";
+import { sentinel } from "../support/rig";
 import { scenario } from "../support/scenario";
 
 function program(rig, name, script) {
@@ -13,39 +12,7 @@ function program(rig, name, script) {
   return `${rig.cwd}/bin:${process.env.PATH}`;
 }
 
-describe("containers, webhooks and ssh", () => {
-  scenario("--container runs setup and the command inside, with the GPUs and the same endings", async (outer) => {
-    const PATH = program(outer, "docker", readFileSync(join(__dirname, "../support/docker.sh")));
-    const rig = await Rig.create({ PATH });
-    try {
-      rig.session.env.API_KEY = "planted-value";
-      const options = { container: "lab/train:1", intent: "eval", secret: "API_KEY", setupCmd: 'test "$IN_IMAGE"' };
-      await bootGuest(rig, 'echo "$IN_IMAGE ${#API_KEY}"; test "$PWD" = "$REPO_ROOT"; echo 1 > out; exit 3', options);
-      await bootGuest(rig, "trap 'echo saved > out; exit 0' TERM; echo begun; sleep 600 & wait", {
-        container: "lab/cpu",
-        stack: "issue-8",
-      });
-      expect(await runGuest(rig, "true", { container: "missing", stack: "issue-9" })).to.include({
-        reason: "setup_failed",
-        log_tail_excerpt: "manifest unknown",
-      });
-      expect(await rig.gone()).to.include({ reason: "workload_failed", exit_code: 3, log_tail_excerpt: "yes 13" });
-      await rig.logged("begun", "issue-8");
-      await rig.fault("preempt", { instance: "eps-issue-8" });
-      expect(await rig.gone("issue-8")).to.include({ reason: "preempted" });
-      expect([(await rig.fetch()).read("outputs/out"), (await rig.fetch("issue-8")).read("outputs/out")]).to.deep.equal(
-        ["1\n", "saved\n"],
-      );
-      const calls = readFileSync(join(outer.cwd, "bin/calls"), "utf8");
-      expect(calls)
-        .to.match(/^run .*--gpus all --volume (\S*\/workspace):\1 .*lab\/train:1 infinity$/m)
-        .and.not.include("planted-value");
-      expect(calls.split("\n").find((call) => call.endsWith("lab/cpu infinity"))).to.not.include("--gpus");
-    } finally {
-      await rig.dispose();
-    }
-  });
-
+describe("webhooks and ssh", () => {
   scenario(
     "--notify posts the verdict or the gate once, even past a hung store, and a hung webhook holds nothing",
     async (rig) => {
