@@ -45,9 +45,6 @@ echo '127.0.0.1 localhost guest' >"$root/etc/hosts"
 : >"$root/etc/resolv.conf"
 cp -L "$root/vmlinuz" "$image/kernel"
 cp -L "$root/initrd.img" "$image/initrd"
-# What systemd would otherwise do at each guest's first boot, slowly.
-in_guest journalctl --update-catalog
-in_guest /lib/systemd/systemd-update-done
 mkfs.ext4 -q -d "$root" "$image/disk" 1200M
 
 printf 'deb [trusted=yes] file:/srv/packages ./\n' >"$root/etc/apt/sources.list"
@@ -55,5 +52,4 @@ printf 'deb [trusted=yes] file:/srv/packages ./\n' >"$root/etc/apt/sources.list"
 printf '#!/bin/sh\nexit 101\n' | install /dev/stdin "$root/usr/sbin/policy-rc.d"
 in_guest apt-get update
 in_guest apt-get install --yes --no-install-recommends docker.io
-in_guest /lib/systemd/systemd-update-done
 mkfs.ext4 -q -d "$root" "$image/disk-with-docker" 1500M
