@@ -35,8 +35,11 @@ export type Producer = (write: (bytes: Buffer) => void, restart: () => void) => 
 const PERMISSION_BITS = 0o1777;
 
 function setTime(place: string | Buffer, { modifiedNs }: Attributes): void {
-  // As text, because Node takes a negative number for the present. The half microsecond makes up for rounding down.
-  if (modifiedNs) lutimesSync(place, new Date(), String(Number(BigInt(modifiedNs) / 1000n) / 1e6 + 5e-7));
+  if (!modifiedNs) return;
+  // Node cuts a time down to microseconds, so half of one makes up for the rounding of the division.
+  const micros = Number(BigInt(modifiedNs) / 1000n);
+  // As text, because Node takes a negative number for the present.
+  lutimesSync(place, new Date(), String((micros + Math.sign(micros) / 2) / 1e6));
 }
 
 function setAttributes(place: string | Buffer, attributes: Attributes): void {

@@ -36,7 +36,7 @@ class Layout:
         return Layout(
             {kind: len(each) for kind, each in sizes.items()},
             {kind: min(each) for kind, each in sizes.items()},
-            frozenset(kind_of(name) for name, item in files.items() if item.modified_ns == newest),
+            frozenset(name for name, item in files.items() if item.modified_ns == newest),
             (newest - min(times)) / 1e9,
         )
 

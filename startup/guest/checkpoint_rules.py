@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from enum import Enum, auto
 
 from .checkpoint_formats import absent_last_file, is_text
@@ -68,7 +68,8 @@ class Judge:
         self.logs: Files = {}
         self._groups: dict[Group, Files] = {}
         self._layouts: dict[str, dict[object, Layout]] = defaultdict(dict)
-        self._closed: Files = {}
+        # The unnumbered files as they were in the longest pause since the last finished save, and that pause.
+        self._between_saves: tuple[Files, float] = {}, 0
         self._open_by: dict[Item, set[int]] = {}
         self._abandoned: set[Item] = set()
         self._open_since: dict[str, float] = {}
@@ -131,7 +132,7 @@ class Judge:
         self.finished[group] = members
         known = self._layouts[group.series]
         if group == UNNUMBERED:
-            self._closed = {}
+            self._between_saves = {}, 0
             if save := latest_save(_without_temporary(written), moment.settle):
                 layout = Layout.of(save)
                 known[frozenset(layout.counts)] = layout
@@ -142,16 +143,22 @@ class Judge:
                 del known[old]
 
     def _learn_from_overwriting(self, written: Files, moment: Moment) -> None:
-        """A trainer that writes a file anew has been through a whole save, however short its pauses are."""
-        earlier = self._closed
-        self._closed = {name: item for name, item in _without_temporary(written).items() if item not in self._open_by}
-        again = [(earlier[name], item) for name, item in self._closed.items() if earlier.get(name, item) != item]
+        """A trainer whose pauses are too short to end a save shows what one holds when it writes over it."""
+        save = latest_save(_without_temporary(written), moment.settle)
+        if not save:
+            return
+        earlier, earlier_pause = self._between_saves
+        again = [(item, save[name]) for name, item in earlier.items() if save.get(name, item) != item]
         # A file that has only grown may be getting its next part.
         if any(new.size <= old.size or new.inode != old.inode for old, new in again):
-            layout = Layout.of(latest_save(_without_temporary(written), moment.settle))
-            # This listing may be from the middle of a save, so it shows nothing about the order of the files.
-            layout = replace(layout, written_last=frozenset(layout.counts))
-            self._layouts[UNNUMBERED.series].setdefault(frozenset(layout.counts), layout)
+            if save.keys() <= earlier.keys():
+                layout = Layout.of(earlier)
+                self._layouts[UNNUMBERED.series][frozenset(layout.counts)] = layout
+            earlier, earlier_pause = self._between_saves = {}, 0
+        pause = moment.now - _change_times(save)[-1]
+        is_at_rest = self._open_by.keys().isdisjoint(written.values()) and pause >= Layout.of(save).seconds + TICK
+        if is_at_rest and (pause > earlier_pause or save.keys() > earlier.keys()):
+            self._between_saves = save, pause
 
     def _problem(self, group: Group, written: Files, moment: Moment) -> Unfinished | None:
         if group == UNNUMBERED:
