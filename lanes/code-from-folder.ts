@@ -1,11 +1,14 @@
 import { createHash } from "node:crypto";
-import { lstatSync, realpathSync, statSync } from "node:fs";
+import { existsSync, lstatSync, readFileSync, realpathSync, statSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import * as tar from "tar";
 import type { Code } from "../startup/input";
+import { contentsOfFolder, type CodeContents } from "./code-contents";
+import { listOf } from "./code-warnings";
 import { LaneError } from "./errors";
-import { askGit, git } from "./git";
+import { askGit, entriesOf, git } from "./git";
+import { packGitData } from "./git-data";
 import { scratchFolder } from "./scratch";
 import { lanesHome, type Surroundings } from "./surroundings";
 
@@ -17,26 +20,90 @@ const NEVER_SENT = [
   /(^|\/)\.env(\.(?!example$|sample$|template$)[^/]*)?$/,
 ];
 
+const LFS_POINTER = "version https://git-lfs.github.com/spec/v1\n";
+const LFS_POINTER_LIMIT = 1024;
+
+/** Paths within the code's folder. */
+interface Listing {
+  files: string[];
+  /** The folder itself, as "", if git tracks it, and each submodule or other checkout in it. */
+  repositories: string[];
+  uninitialised: string[];
+}
+
 function isTracked(folder: string): boolean {
   return askGit(folder, "rev-parse", "--show-toplevel") !== undefined && !git(folder, ["check-ignore", "-q", "."]).ok;
 }
 
 /** Git reads .gitignore for us. Outside a checkout it is lent an empty repository to do so. */
-function listFiles(folder: string, scratch: string): string[] {
+function listFiles(top: string, scratch: string, within: string, listing: Listing): void {
+  const folder = join(top, within);
   const lent = isTracked(folder) ? [] : ["--git-dir", join(scratch, "empty.git"), "--work-tree", "."];
   if (lent.length > 0) git(scratch, ["init", "-q", "--bare", "empty.git"]);
-  const listing = git(folder, [...lent, "ls-files", "-z", "--cached", "--others", "--exclude-standard"]);
-  if (!listing.ok) throw new LaneError("invalid_workdir", `The files in ${folder} cannot be listed: ${listing.error}.`);
-  const names = listing.output.split("\0").map((name) => name.replace(/\/$/, ""));
-  return [...new Set(names)].flatMap((name) => {
-    if (name === "" || name === ".") return [];
+  else if (within === "" || existsSync(join(folder, ".git"))) listing.repositories.push(within);
+  const listed = git(folder, [...lent, "ls-files", "-z", "--cached", "--others", "--exclude-standard"]);
+  if (!listed.ok) throw new LaneError("invalid_workdir", `The files in ${folder} cannot be listed: ${listed.error}.`);
+  for (const name of new Set(entriesOf(listed).map((entry) => entry.replace(/\/$/, "")))) {
+    // That is all that git lists within a submodule that has no checkout.
+    if (name === ".") {
+      listing.uninitialised.push(within);
+      continue;
+    }
+    const path = within ? `${within}/${name}` : name;
     const found = lstatSync(join(folder, name), { throwIfNoEntry: false });
     if (!found && name.includes("\uFFFD"))
       throw new LaneError("invalid_workdir", `The name ${name} is not UTF-8. Rename or ignore it.`);
     // A folder in the listing is a submodule or another checkout.
-    if (found?.isDirectory()) return listFiles(join(folder, name), scratch).map((inner) => `${name}/${inner}`);
-    return found?.isFile() || found?.isSymbolicLink() ? [name] : [];
-  });
+    if (found?.isDirectory()) listFiles(top, scratch, path, listing);
+    else if (found?.isFile() || found?.isSymbolicLink()) listing.files.push(path);
+  }
+}
+
+function listCode(
+  folder: string,
+  scratch: string,
+  { env }: Surroundings,
+): Listing & { isSent: (name: string) => boolean } {
+  if (!statSync(folder, { throwIfNoEntry: false })?.isDirectory())
+    throw new LaneError("invalid_workdir", `--workdir ${folder} is not a folder.`);
+  const home = statSync(lanesHome(env), { throwIfNoEntry: false }) ? realpathSync(lanesHome(env)) : lanesHome(env);
+  const top = realpathSync(folder);
+  const isSent = (name: string): boolean =>
+    !NEVER_SENT.some((pattern) => pattern.test(name)) &&
+    !(home.startsWith(`${top}/`) && join(top, name).startsWith(`${home}/`));
+  const listing: Listing = { files: [], repositories: [], uninitialised: [] };
+  listFiles(folder, scratch, "", listing);
+  return { ...listing, files: [...new Set(listing.files)].filter(isSent).sort(), isSent };
+}
+
+/** What the checkout itself lacks, and so cannot send. */
+function warnOfGaps(
+  top: string,
+  { repositories, uninitialised }: Listing,
+  sent: Set<string>,
+  { warn }: Surroundings,
+): void {
+  if (uninitialised.length > 0) {
+    const note = `The submodule ${listOf(uninitialised)} is not checked out here, so it will be empty on the VM.`;
+    warn(`${note} Run \`git submodule update --init --recursive\`.`, "submodule_not_initialised");
+  }
+  const isPointer = (path: string): boolean => {
+    const found = lstatSync(join(top, path));
+    return (
+      found.isFile() &&
+      found.size < LFS_POINTER_LIMIT &&
+      readFileSync(join(top, path), "latin1").startsWith(LFS_POINTER)
+    );
+  };
+  const pointers = repositories
+    .flatMap((within) =>
+      entriesOf(git(join(top, within), ["ls-files", "-z", ":(attr:filter=lfs)"])).map((name) => join(within, name)),
+    )
+    .filter((path) => sent.has(path) && isPointer(path));
+  if (pointers.length > 0) {
+    const note = `Git LFS has not fetched ${listOf(pointers)} here, so the VM will get only pointers.`;
+    warn(`${note} Run \`git lfs pull\`, or pass --repo-branch to have the VM fetch the files.`, "lfs_pointers");
+  }
 }
 
 function checkSize(folder: string, files: string[]): void {
@@ -74,22 +141,24 @@ async function digestArchive(file: string, secrets: Record<string, string>): Pro
   return hash.digest("hex");
 }
 
-/** Packs a folder. The archive lasts until this process ends. */
+const newScratch = (): string => scratchFolder(join(tmpdir(), "lanes-code-"));
+
+/** What `codeFromFolder` would send. */
+export const folderContents = (folder: string, surroundings: Surroundings): CodeContents =>
+  contentsOfFolder(folder, listCode(folder, newScratch(), surroundings).files);
+
+/** Packs a folder. `uploads` leads from names in the bucket to files, which last until this process ends. */
 export async function codeFromFolder(
   folder: string,
   secrets: Record<string, string>,
-  { env }: Surroundings,
-): Promise<{ code: Code; archive?: string }> {
-  if (!statSync(folder, { throwIfNoEntry: false })?.isDirectory())
-    throw new LaneError("invalid_workdir", `--workdir ${folder} is not a folder.`);
-  const scratch = scratchFolder(join(tmpdir(), "lanes-code-"));
-  const home = statSync(lanesHome(env), { throwIfNoEntry: false }) ? realpathSync(lanesHome(env)) : lanesHome(env);
-  const top = realpathSync(folder);
-  const isSent = (name: string): boolean =>
-    !NEVER_SENT.some((pattern) => pattern.test(name)) &&
-    !(home.startsWith(`${top}/`) && join(top, name).startsWith(`${home}/`));
-  const files = listFiles(folder, scratch).filter(isSent).sort();
-  if (files.length === 0) return { code: { kind: "empty" } };
+  surroundings: Surroundings,
+): Promise<{ code: Code; contents: CodeContents; uploads?: Record<string, string> }> {
+  const scratch = newScratch();
+  const listing = listCode(folder, scratch, surroundings);
+  const { files, repositories, isSent } = listing;
+  const contents = contentsOfFolder(folder, files);
+  warnOfGaps(folder, listing, contents.files, surroundings);
+  if (files.length === 0) return { code: { kind: "empty" }, contents };
   checkSize(folder, files);
   const archive = join(scratch, "code.tar.gz");
   const settings = { file: archive, cwd: folder, gzip: { level: 3 }, portable: true, strict: true };
@@ -99,7 +168,15 @@ export async function codeFromFolder(
     files.map((name) => `./${name}`),
   );
   const digest = await digestArchive(archive, secrets);
-  const commit = isTracked(folder) ? askGit(folder, "rev-parse", "--verify", "HEAD") : undefined;
+  const gitData = join(scratch, "git.json.gz");
+  const gitDigest = packGitData(
+    gitData,
+    { top: folder, repositories, sent: contents.files },
+    secrets,
+    surroundings.warn,
+  );
+  const gitObject = gitDigest && `code/${gitDigest}.git.json.gz`;
+  const commit = repositories.includes("") ? askGit(folder, "rev-parse", "--verify", "HEAD") : undefined;
   const changes = commit
     ? git(folder, ["status", "--porcelain", "-z", "--untracked-files=all", "."]).output.split("\0")
     : [];
@@ -107,9 +184,10 @@ export async function codeFromFolder(
     kind: "archive",
     digest,
     object: `code/${digest}.tar.gz`,
+    ...(gitObject && { gitObject }),
     commit: commit ?? null,
     branch: (commit && askGit(folder, "branch", "--show-current")) ?? null,
     localChanges: changes.some((change) => change !== "" && isSent(change.slice(3))),
   };
-  return { code, archive };
+  return { code, contents, uploads: { [code.object]: archive, ...(gitObject && { [gitObject]: gitData }) } };
 }

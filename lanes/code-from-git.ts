@@ -1,12 +1,13 @@
+import { tmpdir } from "node:os";
+import { join } from "node:path";
 import type { Environment } from "../cloud/endpoints";
 import type { Code } from "../startup/input";
+import { contentsOfCommit, type CodeContents } from "./code-contents";
 import { LaneError } from "./errors";
-import { askGit, git } from "./git";
+import { askGit, git, overHttps } from "./git";
 import type { Options } from "./options";
+import { scratchFolder } from "./scratch";
 import type { Surroundings } from "./surroundings";
-
-/** The VM has no SSH key, so it clones the same repository over HTTPS. */
-const overHttps = (url: string): string => url.replace(/^(?:git@([^:/]+):|ssh:\/\/git@([^:/]+)\/)/, "https://$1$2/");
 
 /** Through the environment, so that the token is in no argument list. */
 function withToken(env: Environment, secrets: Record<string, string>): Environment {
@@ -24,12 +25,27 @@ function withToken(env: Environment, secrets: Record<string, string>): Environme
   return { ...env, ...config, LANES_GIT_TOKEN: token };
 }
 
+/** Fetches the commit's names, and where the server allows no filter its files too. Nothing if that fails. */
+function fetchContents(
+  repo: string,
+  commit: string,
+  { env, say }: Pick<Surroundings, "env" | "say">,
+): CodeContents | undefined {
+  const scratch = scratchFolder(join(tmpdir(), "lanes-code-"));
+  git(scratch, ["init", "-q", "--bare"]);
+  git(scratch, ["remote", "add", "--", "origin", repo]);
+  const fetched = git(scratch, ["fetch", "-q", "--depth=1", "--filter=blob:limit=64k", "origin", commit], env);
+  if (!fetched.ok)
+    say(`--requirements is left for the VM to check, since the commit cannot be fetched: ${fetched.error}`);
+  return contentsOfCommit(scratch, commit);
+}
+
 /** Pins a branch to the commit that the remote has now, so that a branch that is not there never costs a VM. */
 export function codeFromGit(
   options: Options,
   secrets: Record<string, string>,
-  { folder, env, warn }: Surroundings,
-): Code {
+  { folder, env, say, warn }: Surroundings,
+): { code: Code; contents?: CodeContents } {
   const origin = askGit(folder, "remote", "get-url", "origin");
   const named = options.repo ?? origin;
   if (!named)
@@ -51,7 +67,10 @@ export function codeFromGit(
     throw new LaneError("invalid_branch", `${JSON.stringify(wanted)} is not a valid name for a branch.`);
   }
   const refs = wanted ? [`refs/heads/${wanted}`, `refs/tags/${wanted}^{}`, `refs/tags/${wanted}`] : ["HEAD"];
-  const listing = git(folder, ["ls-remote", "--symref", "--", repo, ...refs], withToken(env, secrets));
+  const tag =
+    isOrigin && wanted ? askGit(folder, "describe", "--tags", "--abbrev=0", `refs/heads/${wanted}`) : undefined;
+  const asked = tag ? [...refs, `refs/tags/${tag}`] : refs;
+  const listing = git(folder, ["ls-remote", "--symref", "--", repo, ...asked], withToken(env, secrets));
   if (!listing.ok) {
     throw new LaneError(
       "invalid_repo",
@@ -75,7 +94,19 @@ export function codeFromGit(
       `Your local ${branch} differs from the remote's. The VM runs the remote's, ${commit.slice(0, 12)}.`,
       "local_branch_differs",
     );
+  if (local === commit && tag && !rows.some(([, name]) => name === `refs/tags/${tag}`)) {
+    const note = `The tag ${tag} is not on the remote, so \`git describe\` and setuptools_scm will give another version on the VM.`;
+    warn(`${note} Run \`git push origin ${tag}\`.`, "tag_not_pushed");
+  }
+  const checkout = current === branch ? askGit(folder, "rev-parse", "--show-toplevel") : undefined;
+  if (checkout && askGit(checkout, "status", "--porcelain", "--untracked-files=no", "--", ":!lanes.yaml")) {
+    const note = "The checkout has changes that are not committed, and the VM runs the remote's files.";
+    warn(`${note} Commit and push them, or send them with --workdir.`, "local_changes_not_sent");
+  }
   if (!/^(https?|git):/.test(repo))
     warn(`A VM in Google Cloud could not clone ${repo}. There, use --workdir or an HTTPS URL.`, "repo_unreachable");
-  return { kind: "git", repo, branch, commit };
+  const contents =
+    contentsOfCommit(folder, commit, checkout) ??
+    (options.requirements ? fetchContents(repo, commit, { env: withToken(env, secrets), say }) : undefined);
+  return { code: { kind: "git", repo, branch, commit }, contents };
 }

@@ -1,4 +1,5 @@
 // From options to a checked request. Everything that can be refused without a VM is refused here.
+import { posix } from "node:path";
 import { join } from "shlex";
 import { serverNow } from "../cloud/clock";
 import { endpointsFrom } from "../cloud/endpoints";
@@ -7,14 +8,17 @@ import { HubRepo } from "../cloud/hub";
 import type { Code, GuestInput } from "../startup/input";
 import { METADATA_VALUE_LIMIT_BYTES, startupScript } from "../startup/script";
 import { TOOL_VERSION } from "../startup/version";
-import { codeFromFolder } from "./code-from-folder";
+import { contentsOfFolder, type CodeContents } from "./code-contents";
+import { codeFromFolder, folderContents } from "./code-from-folder";
 import { codeFromGit } from "./code-from-git";
+import { warnOfCode } from "./code-warnings";
 import { LaneError } from "./errors";
 import { askGit } from "./git";
 import { buildLadder, diskGb, regionsToExpand, type Rung } from "./ladder";
 import { instanceName, newAttemptId, regionOf, secretId, shortDigest, stackName, type LaneId } from "./names";
 import type { Options } from "./options";
 import { epochSeconds, type Spec } from "./record";
+import { checkRequirements } from "./requirements";
 import { candidatesIn, withEarlierAttempts } from "./resume";
 import { readSecrets, refuseExposed } from "./secrets";
 import type { Context } from "./surroundings";
@@ -23,8 +27,8 @@ export interface Request {
   lane: LaneId;
   options: Options;
   code: Code;
-  /** The packed code, on this machine, until it is uploaded. */
-  archive?: string;
+  /** The packed code: from its names in the bucket to its files on this machine. */
+  uploads?: Record<string, string>;
   owner: string;
   /** The attempts that were already acknowledged when this launch first looked. Any other is a launch beside it. */
   acknowledgedBefore?: string[];
@@ -117,7 +121,7 @@ export function workloadDigest({ options, code }: Pick<Request, "options" | "cod
       options.container ?? null,
       Object.entries(options.input ?? {}).sort(),
       // Only when it is given: a request without it keeps its first digest, by which plans know their finished lanes.
-      ...(options.requirements ? [options.requirements] : []),
+      ...(options.requirements ? [posix.normalize(options.requirements)] : []),
     ]),
   );
 }
@@ -184,14 +188,44 @@ export function checkOptions(context: Context, lane: LaneId, options: Options): 
   }
 }
 
+const folderToSend = (context: Context, { workdir }: Options): string | undefined =>
+  workdir ?? askGit(context.folder, "rev-parse", "--show-toplevel");
+
+async function findCode(
+  context: Context,
+  options: Options,
+  secrets: Record<string, string>,
+): Promise<Pick<Request, "code" | "uploads"> & { contents?: CodeContents }> {
+  if (options.repo || options.repoBranch) return codeFromGit(options, secrets, context);
+  const folder = folderToSend(context, options);
+  return folder
+    ? codeFromFolder(folder, secrets, context)
+    : { code: { kind: "empty" }, contents: contentsOfFolder(undefined) };
+}
+
 async function resolveCode(
   context: Context,
   options: Options,
   secrets: Record<string, string>,
-): Promise<Pick<Request, "code" | "archive">> {
-  if (options.repo || options.repoBranch) return { code: codeFromGit(options, secrets, context) };
-  const folder = options.workdir ?? askGit(context.folder, "rev-parse", "--show-toplevel");
-  return folder ? codeFromFolder(folder, secrets, context) : { code: { kind: "empty" } };
+): Promise<Pick<Request, "code" | "uploads">> {
+  const { contents, ...found } = await findCode(context, options, secrets);
+  if (options.requirements) checkRequirements(options.requirements, contents, context.folder);
+  if (contents) warnOfCode(contents, commandOf(options), options, context);
+  return found;
+}
+
+/** The check of --requirements that a launch makes, for a caller that launches later or not at all. It packs nothing. */
+export function checkRequirementsAhead(context: Context, options: Options): void {
+  if (!options.requirements) return;
+  const contents = (): CodeContents | undefined => {
+    // The launch itself warns.
+    const quiet = { ...context, warn: () => undefined };
+    if (options.repo || options.repoBranch)
+      return codeFromGit(options, readSecrets(options.secret, context), quiet).contents;
+    const folder = folderToSend(context, options);
+    return folder ? folderContents(folder, context) : contentsOfFolder(undefined);
+  };
+  checkRequirements(options.requirements, contents(), context.folder);
 }
 
 async function checkHub(
@@ -250,7 +284,10 @@ export async function resolveRequest(context: Context, lane: LaneId, given: Opti
   return { ...request, owner, options: await withZones(context, options) };
 }
 
-export async function uploadCode({ cloud }: Context, { code, archive }: Request): Promise<void> {
-  if (code.kind === "archive" && archive && !(await cloud.bucket.stat(code.object)))
-    await cloud.bucket.addFile(code.object, archive);
+export async function uploadCode({ cloud }: Context, { uploads = {} }: Request): Promise<void> {
+  await Promise.all(
+    Object.entries(uploads).map(async ([name, file]) => {
+      if (!(await cloud.bucket.stat(name))) await cloud.bucket.addFile(name, file);
+    }),
+  );
 }

@@ -57,7 +57,7 @@ function readBytes(path: string): Buffer {
   }
 }
 
-function encodingOf([first, second]: Buffer): string {
+export function encodingOf([first, second]: Buffer): string {
   if ((first === 0xff && second === 0xfe) || (first && second === 0)) return "utf-16le";
   return (first === 0xfe && second === 0xff) || (first === 0 && second) ? "utf-16be" : "utf-8";
 }

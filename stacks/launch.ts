@@ -3,7 +3,7 @@ import { checkDailyCap, recentAttempts } from "../lanes/history";
 import { buildLadder } from "../lanes/ladder";
 import { instanceName, stackName, type LaneId } from "../lanes/names";
 import { infoOf, OPTION_KEYS } from "../lanes/options";
-import { checkOptions, resolveRequest, uploadCode, withZones } from "../lanes/request";
+import { checkOptions, checkRequirementsAhead, resolveRequest, uploadCode, withZones } from "../lanes/request";
 import { rememberRequest } from "../lanes/request-id";
 import { worstCaseUsd } from "../lanes/summary";
 import { withWarnings } from "../lanes/warnings";
@@ -71,6 +71,7 @@ export type DryRunResult = Awaited<ReturnType<typeof dryRun>>;
 // eslint-disable-next-line @typescript-eslint/explicit-function-return-type -- the literal is the type's definition
 export async function dryRun(session: Session, lane: LaneId) {
   checkOptions(session, lane, session.options);
+  checkRequirementsAhead(session, session.options);
   const ladder = buildLadder(await withZones(session, session.options)).map((rung) => ({
     machine_type: rung.machine.machineType,
     provisioning_model: rung.model,

@@ -9,6 +9,8 @@ export const codeSchema = z.discriminatedUnion("kind", [
     digest: z.string(),
     /** The archive's name in the bucket. */
     object: z.string(),
+    /** The name in the bucket of the data for its .git, by a digest of its own: other commits can have the same files. */
+    gitObject: z.string().optional(),
     branch: z.string().nullable(),
     commit: z.string().nullable(),
     localChanges: z.boolean(),

@@ -3,7 +3,7 @@ import { CloudError } from "../../cloud/http";
 import { asLaneError, EXIT, LaneError } from "../../lanes/errors";
 import { buildLadder } from "../../lanes/ladder";
 import { roundUsd } from "../../lanes/machines";
-import { secretNames, withSampleZones } from "../../lanes/request";
+import { checkRequirementsAhead, secretNames, withSampleZones } from "../../lanes/request";
 import { readSecrets } from "../../lanes/secrets";
 import { worstCaseUsd } from "../../lanes/summary";
 import { isCloudsFault } from "../../lanes/verdict";
@@ -219,9 +219,13 @@ class Runner {
 }
 
 export async function runPlan(session: Session, plan: Plan, options: RunOptions): Promise<Outcome<PlanResult>> {
-  for (const { session: own, place } of plan.lanes) {
+  const checked = new Set<string>();
+  for (const { session: own, place, group } of plan.lanes) {
     try {
       readSecrets(secretNames(own.options), own);
+      // The lanes of a matrix share their code.
+      if (!checked.has(group)) checkRequirementsAhead(own, own.options);
+      checked.add(group);
     } catch (error) {
       throw error instanceof LaneError ? new LaneError(error.reason, `${place}: ${error.message}`) : error;
     }

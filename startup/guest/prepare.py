@@ -1,6 +1,8 @@
 """Everything before the workload: its folders, its code and its setup."""
 
 import re
+import shlex
+import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,7 +10,7 @@ from pathlib import Path
 
 from . import container, places, python_env
 from .capture import Capture
-from .config import LOG_DIR, SETUP_PIPE, Config
+from .config import LOG_DIR, RUN_DIR, SETUP_PIPE, Config
 from .console import say
 from .content import opened
 from .environment import HOME, SCRATCH
@@ -17,8 +19,10 @@ from .journal import Ending
 from .leftovers import Leftovers
 from .net import retry
 from .processes import Family
+from .sent_git import make_repositories
 from .store import Store
 from .timing import Deadline, start
+from .warnings import warn
 from .watch import Interrupted, Watch
 
 SHELL = ["bash", "-eu", "-o", "pipefail", "-c"]
@@ -31,15 +35,9 @@ DOWNLOAD_TROUBLE = re.compile(
 )
 # What `curl --silent` exits with when a download fails.
 CURL_FAILURES = {6, 7, 18, 22, 28, 35, 52, 56}
-# By commit, so that the VM runs what the launch reported even if the branch has moved since.
-CLONE = """
-git init -q .
-git remote add origin "$1" 2>/dev/null || git remote set-url origin "$1"
-fetch() { git -c http.lowSpeedLimit=1000 -c http.lowSpeedTime=60 fetch -q "$@"; }
-fetch --depth 1 origin "$3" || fetch origin "refs/heads/$2" "+refs/tags/*:refs/tags/*"
-git update-ref "refs/remotes/origin/$2" "$3^{commit}"
-git checkout -q -B "$2" --track "origin/$2"
-"""
+# Isolated, so that no module in the code can take the place of the guest's own, or of the standard library's.
+RUN_CLONE = f"import sys; sys.path.append({str(RUN_DIR)!r}); from guest.clone import main; main(*sys.argv[1:])"
+CLONE = f'{shlex.join([sys.executable, "-I", "-B", "-c", RUN_CLONE])} "$@"'
 
 
 def setup_failure(note: str, exit_code: int | None = None) -> Interrupted:
@@ -55,6 +53,10 @@ class Failure:
     @property
     def in_download(self) -> bool:
         return self.status in CURL_FAILURES or DOWNLOAD_TROUBLE.search(self.output) is not None
+
+    @property
+    def last_line(self) -> str:
+        return self.output.strip().rpartition(b"\n")[2].decode(errors="replace")
 
     @property
     def cause(self) -> str:
@@ -83,6 +85,7 @@ class Preparation:
         self._family = family
         self._watch = watch
         self._archive = config.state_dir / "code.tar.gz"
+        self._git_data = config.state_dir / "git.json.gz"
         self.deadline = Deadline(config.setup, watch.lifetime)
 
     def run(self, store: Store) -> None:
@@ -104,10 +107,23 @@ class Preparation:
     def _get_code(self, store: Store) -> None:
         code = self._config.code
         if code["kind"] == "git":
-            self._step("Cloning the repository", CLONE, code["repo"], code["branch"], code["commit"], always_retry=True)
+            self._clone(code["repo"], code["branch"], code["commit"])
         elif code["kind"] == "archive":
             self._fetch(store, code["object"], self._archive)
             self._step("Unpacking the code", 'tar --no-same-owner -xzmf "$1"', str(self._archive))
+            if name := code.get("gitObject"):
+                self._fetch(store, name, self._git_data)
+                root = self._config.root
+                self._in_thread("Making .git", lambda: make_repositories(root, self._git_data, self.deadline))
+
+    def _clone(self, repo: str, branch: str, commit: str) -> None:
+        self._step("Cloning the repository", CLONE, "clone", repo, branch, commit, always_retry=True)
+        title = "Fetching submodules and LFS files"
+        # A project may have a private submodule, or lost LFS files, that this workload never reads.
+        if tries := self._run_step(title, [*SHELL, CLONE, "bash", "complete", repo]):
+            lacking = tries[-1].last_line.removeprefix("lanes: ")
+            advice = "See `lanes logs --setup`. For private ones pass --secret GIT_TOKEN, or send them with --workdir."
+            warn("clone_incomplete", f"{title} failed: {lacking}. {advice}")
 
     def _fetch(self, store: Store, name: str, target: Path) -> None:
         """Once only: a setup that is tried again unpacks the same file again."""
@@ -178,14 +194,22 @@ class Preparation:
         argv = [*SHELL, script, "bash", *arguments]
         if contained:
             argv = container.inside(self._config, argv, self._env, SETUP_PIPE)
+        if tries := self._run_step(title, argv, always_retry, before_retry):
+            raise failure_of(title, tries)
+
+    def _run_step(
+        self, title: str, argv: list[str], always_retry: bool = False, before_retry: Callable[[], None] = lambda: None
+    ) -> list[Failure]:
+        """Returns the failed tries, or none if one succeeded."""
         tries: list[Failure] = []
         while failure := self._try(title, argv):
             tries.append(failure)
             if len(tries) == TRIES or not (failure.in_download or always_retry):
-                raise failure_of(title, tries)
+                return tries
             say(f"{title} failed in a download, and is tried again")
             self._watch.pause(min(self._config.heartbeat, 4) * 2 ** (len(tries) - 1) / 2)
             before_retry()
+        return []
 
     def _try(self, title: str, argv: list[str]) -> Failure | None:
         log = self._config.setup_log

@@ -162,6 +162,7 @@ def adopt_scripts(environment: Path) -> None:
 def make_environment(environment: Path) -> None:
     """`--system-site-packages` would not do: if the image's Python is a venv, that gives only its base's packages."""
     venv.create(environment, symlinks=True, clear=True)
+    (environment / ".gitignore").write_text("*\n")
     sites = {*site.getsitepackages(), site.getusersitepackages()}
     folders = [folder for folder in sys.path if folder in sites]
     if not has_pip():

@@ -18,12 +18,14 @@ def save_unpushed_commits(config: Config, env: dict[str, str]) -> bool:
         return done.stdout.decode(errors="replace").splitlines()
 
     unpushed = ["--ignore-missing", "HEAD", "--branches", "--not", "--remotes", config.code["commit"]]
+    # The clone is partial, so git would otherwise download each branch of the remote that it is told of.
+    listing = ["rev-list", "--missing=allow-any", *unpushed]
     commits: list[str] = []
     try:
-        commits = git("rev-list", *unpushed)
+        commits = git(*listing)
         if commits:
             # A push to a URL leaves no tracking branch, so the remote is asked too.
-            commits = git("rev-list", *unpushed, *(line.split()[0] for line in git("ls-remote", "--heads", "origin")))
+            commits = git(*listing, *(line.split()[0] for line in git("ls-remote", "--heads", "origin")))
     except (OSError, subprocess.SubprocessError) as error:
         say(f"could not check that every commit is pushed: {error}")
     try:

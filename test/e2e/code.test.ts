@@ -99,7 +99,7 @@ describe("the workload's code and command", () => {
     for (const path of ["kept.txt", "untracked.txt", "ignored/data", ".env", "lanes.yaml"]) rig.write(path, "new");
     symlinkSync("kept.txt", join(rig.cwd, "link"));
     rig.session.folder = join(rig.cwd, "sub");
-    const verdict = await runGuest(rig, "find . ! -type d | LC_ALL=C sort; cat link");
+    const verdict = await runGuest(rig, "find . -name .git -prune -o ! -type d -print | LC_ALL=C sort; cat link");
     expect(verdict.log_tail_excerpt.split("\n")).to.deep.equal([
       "./.gitignore",
       "./kept.txt",
