@@ -128,7 +128,9 @@ class Review {
   /** The paths that the command passes to a program, or that its scripts spell out, other than as outputs. */
   private namedInputs(): string[] {
     const words = wordsOf(this.shell).map(inCode);
-    const written = new Set(words.filter((_, at) => WRITES.test(words[at - 1] ?? "")).map(posix.normalize));
+    const written = new Set(
+      words.filter((_, at) => WRITES.test(words[at - 1] ?? "")).map((path) => posix.normalize(path)),
+    );
     const isOutput = (path: string): boolean =>
       [...written].some((each) => `${path}/`.startsWith(each.replace(/\/?$/, "/")));
     const passed = words.filter((word, at) => !OUTPUT_NAME.test(word) || READS.test(words[at - 1] ?? ""));
@@ -137,7 +139,7 @@ class Review {
       .filter((line) => !/save|dump|write|to_[a-z]+\(|out|["'][wax]b?\+?["']/i.test(line))
       .flatMap(wordsOf)
       .filter((word) => DATA_FILE.test(word) && !OUTPUT_NAME.test(word));
-    return [...new Set([...passed, ...spelt].map(posix.normalize))].filter((path) => !isOutput(path));
+    return [...new Set([...passed, ...spelt].map((path) => posix.normalize(path)))].filter((path) => !isOutput(path));
   }
 
   leftOutFiles(): void {
@@ -164,7 +166,7 @@ class Review {
     const packages = [...code.folders]
       .map((folder) => `${folder}/data`)
       .filter((path) => code.isLeftOut(`${path}/__init__.py`));
-    const others = [...usual, ...packages.map(posix.normalize)].filter(
+    const others = [...usual, ...packages.map((path) => posix.normalize(path))].filter(
       (top) => !named.some((path) => `${path}/`.startsWith(`${top}/`)),
     );
     const advice = `Let git track it, by way of .gitignore (the code may total 1 GiB), ${GET_IT}.`;
@@ -204,7 +206,9 @@ class Review {
   links(): void {
     const { code } = this;
     const { warn } = this.surroundings;
-    const environments = [...code.files].filter((path) => /^[^/]+\/pyvenv\.cfg$/.test(path)).map(posix.dirname);
+    const environments = [...code.files]
+      .filter((path) => /^[^/]+\/pyvenv\.cfg$/.test(path))
+      .map((path) => posix.dirname(path));
     if (environments.length > 0) {
       const note = `The code holds the virtual environment ${listOf(environments)}, which will not work on another machine.`;
       warn(`${note} List it in .gitignore, and use --requirements or a uv.lock.`, "environment_sent");

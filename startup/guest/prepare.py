@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from . import container, places, python_env
+from . import container, places, python_env, shell
 from .capture import Capture
 from .config import LOG_DIR, RUN_DIR, SETUP_PIPE, Config
 from .console import say
@@ -74,7 +74,8 @@ def failure_of(title: str, tries: list[Failure]) -> Interrupted:
         differs = (last.status, last.cause) != (first.status, first.cause)
         note += f", and was tried {len(tries)} times"
         note += f", the last with status {last.status}{last.cause}" if differs else ""
-    return setup_failure(f"{note}; see `lanes logs --setup`.", first.status)
+    explanation = shell.explain(first.status, first.output.decode(errors="replace"))
+    return setup_failure(f"{note}; see `lanes logs --setup`.{explanation}", first.status)
 
 
 class Preparation:

@@ -46,6 +46,17 @@ describe("the machine that a workload finds", () => {
   });
 });
 
+describe("a setup that the strict shell ends", () => {
+  scenario("is told which option did it", async (rig) => {
+    const [pipe, unset] = await Promise.all([
+      runGuest(rig, "true", { setupCmd: "yes | head -1" }),
+      runGuest(rig, "true", { stack: "issue-8", setupCmd: 'echo "$NEVER_SET"' }),
+    ]);
+    expect(pipe.note).to.include("pipefail");
+    expect(unset.note).to.include("`set -u`, and NEVER_SET");
+  });
+});
+
 describe("a setup that is tried again", () => {
   scenario("starts from the code as it was sent, without the clones and servers of the first try", async (rig) => {
     const remote = rig.checkout({ "config.txt": "one\n", "consumed.txt": "" });
