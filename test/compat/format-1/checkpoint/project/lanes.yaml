@@ -1,0 +1,5 @@
+intent: cpu-small
+workdir: .
+workloadCmd: ./job
+checkpoint: ckpt
+checkpointInterval: 2s

@@ -1,0 +1,4 @@
+intent: cpu-small
+workdir: .
+workloadCmd: ./job
+saveTimeout: 20s
