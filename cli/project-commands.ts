@@ -1,5 +1,6 @@
 // Like the lane commands, these load their code only when they run.
 import type { Command } from "commander";
+import { LaneError } from "../lanes/errors";
 import type { Check } from "../stacks/doctor/check";
 import { addOptions, define, withSite } from "./define";
 import type { Render } from "./output";
@@ -78,12 +79,24 @@ function defineDoctor(program: Command): void {
   const command = program
     .command("doctor")
     .description("check the project and this machine; exit 1 if a check fails, 3 if one could not be made")
-    .option("--smoke", "also run two small CPU lanes, one to success and one to a crash, for a few cents");
+    .option(
+      "--smoke",
+      "also run two small CPU lanes, one to success and one to a crash, for a few cents; with --intent, also try Python, the GPUs, a save, the poweroff and a container on that machine",
+    )
+    .option("--container <image>", "the image for --smoke --intent to try (default: ubuntu:24.04)");
   define(
     withSite(addOptions(command, ["intent", "gpus", "machineType", "provisioningModel", "zone"])),
-    ["lanes doctor --intent lora-7b", "lanes doctor --smoke"],
-    async (flags) =>
-      (await import("../stacks/doctor/doctor.js")).doctor(await openSession(flags), flags.smoke === true),
+    ["lanes doctor --intent lora-7b", "lanes doctor --smoke", "lanes doctor --smoke --intent eval"],
+    async (flags) => {
+      const choices = {
+        smoke: flags.smoke === true,
+        onIntent: flags.intent !== undefined,
+        container: flags.container as string | undefined,
+      };
+      if (choices.container !== undefined && !(choices.smoke && choices.onIntent))
+        throw new LaneError("usage", "--container is only for --smoke with --intent.");
+      return (await import("../stacks/doctor/doctor.js")).doctor(await openSession(flags), choices);
+    },
     { render: renderChecks },
   );
 }

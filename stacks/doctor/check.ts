@@ -19,6 +19,8 @@ export const ok = (detail: string): Finding => ({ status: "ok", detail, mend: nu
 export const warn = (detail: string, mend: string): Finding => ({ status: "warn", detail, mend });
 export const fail = (detail: string, mend: string): Finding => ({ status: "fail", detail, mend });
 export const unknown = (detail: string, mend: string): Finding => ({ status: "unknown", detail, mend });
+export const blockedBy = (names: string): Finding =>
+  unknown(`Not checked, because of ${names}.`, `Mend ${names} first.`);
 
 /** Several findings as one, with the worst status, and the words of those that are not well. */
 export function combine(findings: Finding[]): Finding {

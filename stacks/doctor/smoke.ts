@@ -1,28 +1,18 @@
-// Runs two real lanes on the user's project, with its settings and none of the user's workload.
+// Runs two small lanes on the user's project, one to success and one to a crash.
 import { randomBytes } from "node:crypto";
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { setTimeout as sleep } from "node:timers/promises";
-import { asLaneError, LaneError } from "../../lanes/errors";
 import { DEFAULT_IMAGE_GB } from "../../lanes/machines";
-import { laneFlags, laneId, stackName, type LaneId } from "../../lanes/names";
-import { OPTION_KEYS, variableOf } from "../../lanes/options";
+import { laneFlags, type LaneId } from "../../lanes/names";
 import { recordPath } from "../../lanes/record";
-import { flagLayer, resolveSettings } from "../../lanes/settings";
 import { launch } from "../launch";
-import { poll, type PollResult } from "../poll";
 import type { Session } from "../session";
-import { SITE_KEYS } from "../setup/settings-file";
-import { Stack } from "../stack";
-import { cancel } from "../teardown";
 import { inWorkspace } from "../workspace";
 import { combine, fail, ok, unknown, type Check, type Finding } from "./check";
+import { inFolder, messageOf, NOT_DELETED, pollUntil, pollUntilDeleted } from "./smoke-lane";
+import { smokeLane, smokeSession, withTeardown } from "./smoke-lane";
 
-/** The highest issue number there can be. A random suffix keeps two doctors apart. */
-const ISSUE = 999_999_999;
 const RUN_SECONDS = 900;
-const SELF_DELETE_MS = 300_000;
-const STOPPED_GRACE_MS = 20_000;
 const SECRET = "SMOKE_SECRET";
 const PROOF = "proof.txt";
 /** It passes only if the code and the secret both reached the VM. */
@@ -33,41 +23,17 @@ const TRIALS = [
 ];
 type Trial = (typeof TRIALS)[number];
 
-function smokeSession(session: Session, folder: string, { command }: Trial): Session {
-  const site = Object.fromEntries(SITE_KEYS.map((key) => [key, session.given[key]]));
-  const workload = {
+function trialSession(session: Session, { command }: Trial): Session {
+  const withSecret = { ...session, env: { ...session.env, [SECRET]: randomBytes(16).toString("hex") } };
+  return smokeSession(withSecret, {
     intent: "cpu-small",
     workloadCmd: command,
-    workdir: folder,
     secret: [SECRET],
     output: [PROOF],
     maxRunDuration: `${RUN_SECONDS}s`,
-    saveTimeout: "120s",
     bootDiskGb: session.options.image ? session.options.bootDiskGb : DEFAULT_IMAGE_GB,
-    discardEvidence: true,
-  };
-  // The program would add the user's LANES_* variables to the stack's config.
-  const cleared = Object.fromEntries(OPTION_KEYS.map((key) => [variableOf(key), undefined]));
-  return {
-    ...session,
-    ...resolveSettings([flagLayer({ ...site, ...workload }, folder)]),
-    folder,
-    env: { ...session.env, ...cleared, [SECRET]: randomBytes(16).toString("hex") },
-  };
-}
-
-async function pollUntil(
-  session: Session,
-  lane: LaneId,
-  limitMs: number,
-  isEnough: (result: PollResult) => boolean,
-): Promise<PollResult> {
-  const limit = Date.now() + limitMs;
-  for (let pause = 300; ; pause = Math.min(pause * 1.2, 3_000)) {
-    const result = await poll(session, { lane });
-    if (isEnough(result) || Date.now() > limit || session.interrupted()) return result;
-    await sleep(pause);
-  }
+    prices: session.given.prices,
+  });
 }
 
 async function runTrial(session: Session, lane: LaneId, trial: Trial): Promise<Finding> {
@@ -87,57 +53,26 @@ async function runTrial(session: Session, lane: LaneId, trial: Trial): Promise<F
     (file) => !stored.some(({ name }) => name.endsWith(`/${file}`)),
   );
   if (absent) return fail(`${absent} was not saved. ${record}`, "Read manifest.json in the record, which says why.");
-  // A guest powers off whether or not its delete was accepted, so being stopped settles nothing at first.
-  let stoppedAt = Infinity;
-  const last = await pollUntil(session, lane, SELF_DELETE_MS, ({ instance_status: status }) => {
-    if (status === "TERMINATED") stoppedAt = Math.min(stoppedAt, Date.now());
-    return status === null || Date.now() - stoppedAt > STOPPED_GRACE_MS;
-  });
+  const last = await pollUntilDeleted(session, lane);
   if (last.instance_status === null) return ok(`It ended ${trial.status}, saved all, and deleted its VM. ${record}`);
-  if (!last.ok || session.interrupted()) return unknown("The VM's deletion was not seen.", again);
-  const mend = "Run `lanes init`, which lets the VMs' account delete lane VMs.";
-  return fail("The VM saved all, but did not delete itself, so each lane would leave a disk that bills.", mend);
-}
-
-async function tearDown(session: Session, lane: LaneId): Promise<void> {
-  try {
-    await cancel(session, { lane });
-  } catch (error) {
-    if (!(error instanceof LaneError && error.reason === "missing_handle_sidecar")) throw error;
-    // The launch never claimed the lane, but may have made its stack.
-    await (await Stack.open(session, lane)).destroy({});
-  }
-}
-
-/** The teardown runs whatever became of the trial, and a failure of either is reported. */
-async function runAndTearDown(session: Session, lane: LaneId, trial: Trial): Promise<Finding> {
-  const byHand = `lanes cancel ${laneFlags(lane)} --discard-evidence`;
-  const failed = (what: string, mend: string) => (error: unknown) =>
-    fail(`${what}: ${asLaneError(error)?.message ?? String(error)}`, mend);
-  session.say(`Running ${stackName(lane)}. Should this command be killed, run \`${byHand}\`.`);
-  const ran = await runTrial(session, lane, trial).catch(
-    failed("The lane did not run", "Mend that, and run `lanes doctor --smoke` again."),
-  );
-  const removed = await tearDown(session, lane).then(
-    () => ok("Its stack is removed."),
-    failed("The lane was not torn down", `Run \`${byHand}\`.`),
-  );
-  return combine([ran, removed]);
+  return !last.ok || session.interrupted() ? unknown("The VM's deletion was not seen.", again) : NOT_DELETED;
 }
 
 export const SMOKE_CHECKS = TRIALS.map(({ name }) => `smoke_${name}`);
 
-export function smoke(session: Session): Promise<Check[]> {
-  const run = randomBytes(4).toString("hex");
+/** One for each lane. */
+export const smokeSessions = (session: Session): Session[] => TRIALS.map((trial) => trialSession(session, trial));
+
+export function smoke(session: Session, run: string): Promise<Check[]> {
+  const notRun = (error: unknown): Finding =>
+    fail(`The lane did not run: ${messageOf(error)}`, "Mend that, and run `lanes doctor --smoke` again.");
   return inWorkspace(session, "smoke", (folder) => {
     writeFileSync(join(folder, "code.txt"), `${run}\n`);
     return Promise.all(
       TRIALS.map(async (trial) => {
-        const lane = laneId(ISSUE, `smoke-${run}-${trial.name}`);
-        return {
-          name: `smoke_${trial.name}`,
-          ...(await runAndTearDown(smokeSession(session, folder, trial), lane, trial)),
-        };
+        const [own, lane] = [inFolder(trialSession(session, trial), folder), smokeLane(run, trial.name)];
+        const { found, removed } = await withTeardown(own, lane, () => runTrial(own, lane, trial), notRun);
+        return { name: `smoke_${trial.name}`, ...combine([found, removed]) };
       }),
     );
   });

@@ -6,7 +6,7 @@ set -eu
 echo "$*" >>"$(dirname "$0")/calls"
 readonly STATE=/workspace/.cache/docker
 readonly ROOT=$STATE/root
-variables=(PATH=/usr/bin:/bin HOME=/home/ml MODEL_DIR=/model PYTHONPATH=/app HF_HOME=/baked IN_IMAGE=yes)
+variables=(PATH=/usr/bin:/bin:/toolkit HOME=/home/ml MODEL_DIR=/model PYTHONPATH=/app HF_HOME=/baked IN_IMAGE=yes)
 
 mount_into_root() {
   mkdir -p "$ROOT$1"
@@ -18,6 +18,10 @@ case $1 in
   run)
     mkdir -p "$ROOT/ckpt"
     echo 'of the image' >"$ROOT/ckpt/README"
+    # NVIDIA's toolkit brings its programs into a container that has GPUs.
+    if [[ $* == *--gpus* ]]; then
+      printf '#!/bin/sh\necho "%s"\n' "$(nvidia-smi --list-gpus)" | install -D /dev/stdin "$ROOT/toolkit/nvidia-smi"
+    fi
     mkfifo "$STATE/started"
     env -i PATH="$PATH:/usr/sbin:/sbin" setsid --fork unshare --mount "$0" first-process "$@"
     cat "$STATE/started" >"$STATE/pid"
