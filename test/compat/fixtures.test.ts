@@ -13,7 +13,7 @@ const CHECKSUMS = {
 
 const TRACES = [
   // The guest's own scratch folder is the same on every VM.
-  /(?<![\w})-])\/(home|Users|root|tmp(?!\/eps_scratch)|var\/folders|private|mnt|media|work|nix)\/[\w.-]+/g,
+  /(?<![\w}).-])\/(home|Users|root|tmp(?!\/eps_scratch)|var\/folders|private|mnt|media|work|nix)\/[\w.-]+/g,
   /"(host|hostname)": ?"(?!workstation")[^"]+"/g,
   /"(user|username)": ?"[^"]+"/g,
   /"(folder|workdir)": ?"\/(?!srv\/)[^"]*"/g,

@@ -28,6 +28,16 @@ describe("getting a machine", () => {
     },
   );
 
+  scenario("a Spot launch has the 120 s notice where the provider knows the field, and one VM anyway", async (rig) => {
+    const { code, json, stderr } = await rig.launch("--issue 7 --provisioning-model SPOT", "true");
+    const isKnown = rig.toolchain.kind !== "conda-forge";
+    expect([code, json.outcome, json.preemption_notice_seconds]).to.deep.equal([0, "created", isKnown ? 120 : 0]);
+    expect(stderr.includes("refused Spot's 120 s notice")).to.equal(!isKnown);
+    const asked = rig.events("insert").map(({ body }) => "preemptionNoticeDuration" in body.scheduling);
+    expect(asked).to.deep.equal([isKnown]);
+    expect(await rig.bucket.listFolders("issue-7/")).to.deep.equal([`issue-7/${json.attempt_id}/`]);
+  });
+
   scenario("quota skips the region's other zones, and an unsold type only its zone (rows 18, 19, 21)", async (rig) => {
     await rig.fault("quota");
     const quota = await rig.launch("--issue 7", "true");

@@ -142,7 +142,7 @@ describe("the janitor", () => {
   scenario("one unreadable lane does not stop the sweep of the others", async (rig) => {
     await rig.fault("deny-self-delete");
     const [broken] = await Promise.all([runGuest(rig, "true"), runGuest(rig, "true", { stack: "issue-8" })]);
-    await rig.bucket.writeJson(`issue-7/${broken.attempt_id}/result.json`, { format: 2 });
+    await rig.bucket.writeJson(`issue-7/${broken.attempt_id}/result.json`, { format: 999 });
     const { code, json } = await rig.lanes("audit --delete");
     expect([code, ...lines(json)]).to.have.members([
       3,

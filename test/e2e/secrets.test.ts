@@ -56,7 +56,7 @@ describe("secrets", () => {
       const leaks = [
         'echo "key is $API_KEY"; echo "${#API_KEY}" > length',
         'printf %s "${API_KEY:0:9}"; sleep 3; echo "${API_KEY:9}"',
-        '(head -c 1048570 /dev/zero; echo "$API_KEY") > across-blocks; touch "named-$API_KEY"; env > logs-of-env',
+        '(printf %1048570s; echo "$API_KEY") > across-blocks; touch "named-$API_KEY"; env > logs-of-env',
         sentinel("note-1", { note: `'"$API_KEY"'` }),
         `echo leaked; ${latch.wait}; exit 1`,
       ];

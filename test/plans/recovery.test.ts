@@ -75,6 +75,15 @@ describe("recovery", () => {
     },
   );
 
+  scenario("GPUs that do not work are retried on another machine, and the workload runs only there", async (rig) => {
+    await rig.fault("broken-gpus", { count: 1 });
+    const command = `echo run >> ${rig.folder}/runs`;
+    const { json } = await rig.launch("--issue 7 --intent eval --heartbeat 1s --retries 1 --wait", command);
+    expect([json.status, json.attempts.length]).to.deep.equal(["done", 2]);
+    expect(await rig.poll("issue-7", json.attempts[0])).to.include({ reason: "gpu_unavailable" });
+    expect(rig.readIfThere(join(rig.folder, "runs"))).to.equal("run\n");
+  });
+
   scenario("lost capacity is retried on demand, and a crash is not retried", async (rig) => {
     await rig.fault("quota", { model: "SPOT" });
     const { code, json } = await rig.launch("--issue 7 --provisioning-model SPOT --retries 1 --wait", "exit 1");

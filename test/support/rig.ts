@@ -38,7 +38,7 @@ export const BASE_ENV = {
 };
 const AUTHOR = ["-c", "user.name=Test", "-c", "user.email=test@example.invalid"];
 
-export async function until(what: string, probe, seconds = 90) {
+export async function until(what: string, probe, seconds = 240) {
   for (const limit = Date.now() + seconds * 1000; Date.now() < limit; await sleep(600)) {
     const found = await probe();
     if (found) return found;

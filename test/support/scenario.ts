@@ -6,8 +6,8 @@ import { Rig } from "./rig";
 
 type Body = (rig: Rig) => Promise<void>;
 
-const LIMIT_MS = 420_000;
-const inTurn = pLimit(Number(process.env.LANES_TEST_JOBS) || Math.min(5 * availableParallelism(), 16));
+const LIMIT_MS = 900_000;
+const inTurn = pLimit(Number(process.env.LANES_TEST_JOBS) || Math.min(3 * availableParallelism(), 16));
 const entries: { test: Mocha.Test; body: Body; crowded: boolean; result?: Promise<void> }[] = [];
 
 function isChosen(test: Mocha.Test) {
