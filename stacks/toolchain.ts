@@ -45,7 +45,7 @@ async function install(command: string, args: string[], env: Environment): Promi
 }
 
 /** Runs `work` once, however many commands need it at the same time. An interrupted run is started over. */
-async function installOnce(folder: string, work: () => Promise<void>): Promise<void> {
+export async function installOnce(folder: string, work: () => Promise<void>): Promise<void> {
   const marker = join(folder, ".installed");
   if (existsSync(marker)) return;
   mkdirSync(dirname(folder), { recursive: true });

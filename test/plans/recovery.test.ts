@@ -20,7 +20,6 @@ describe("recovery", () => {
         await until(
           "the launch to be seen",
           () => rig.events("object").filter(({ name }) => name.endsWith("ack.json")).length === count,
-          200,
         );
         await rig.logged("done");
         await rig.fault("preempt", { instance: "eps-issue-7" });

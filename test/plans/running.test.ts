@@ -88,11 +88,7 @@ describe("running a plan", () => {
         { maxParallel: 2 },
       );
       const first = rig.lanes("plan run plan.yaml");
-      await until(
-        "the Spot lane",
-        async () => (await rig.poll("issue-7-spot")).log_tail_excerpt.includes("begun"),
-        200,
-      );
+      await until("the Spot lane", async () => (await rig.poll("issue-7-spot")).log_tail_excerpt.includes("begun"));
       await rig.event("object", ({ name }) => /^issue-7-spot.*ack.json$/.test(name));
       const order = rig
         .events()
