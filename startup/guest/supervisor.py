@@ -275,7 +275,9 @@ class Supervisor:
 
     def _await_launch_seen(self) -> None:
         deadline = self._launch_seen_by
-        self._watch.allow(max(deadline.left(), 0) + 15)
+        if deadline.passed():
+            return
+        self._watch.allow(deadline.left() + 15)
 
         def seen() -> bool:
             try:

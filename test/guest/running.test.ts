@@ -165,6 +165,12 @@ describe("the guest at work", () => {
     expect(rig.serial()).to.not.include("not waiting any longer");
   });
 
+  scenario("a VM that outlives the wait for its acknowledgement does not say that none came", async (rig) => {
+    await bootGuest(rig, "sleep 31");
+    await rig.gone();
+    expect(rig.serial()).to.include("all is saved").and.not.include("not waiting any longer");
+  });
+
   scenario("the script does nothing on a machine that is not its attempt, however long it has to ask", async (rig) => {
     const { attemptId } = await bootGuest(rig, "true");
     await rig.gone();
