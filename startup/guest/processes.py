@@ -63,6 +63,19 @@ def find(pid: int) -> Process | None:
     )
 
 
+def in_other_sessions() -> list[Process]:
+    """Leaves out our own session, and the kernel's threads, whose session is 0.
+
+    A large machine has thousands of those. Reading each one's status would use up the seconds of a preemption.
+    """
+    skipped, found = (0, os.getsid(0)), []
+    for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
+        with suppress(*GONE):
+            if os.getsid(pid) not in skipped and (process := find(pid)):
+                found.append(process)
+    return found
+
+
 class Family:
     """Everything that setup and the workload start."""
 
@@ -93,9 +106,8 @@ class Family:
         return child
 
     def living(self) -> list[Process]:
-        everyone = [process for name in os.listdir("/proc") if name.isdigit() and (process := find(int(name)))]
-        me, my_session = os.getpid(), os.getsid(0)
-        members = [p for p in everyone if p.session != my_session and (p.parent == me or self._marked(p.pid))]
+        me, everyone = os.getpid(), in_other_sessions()
+        members = [p for p in everyone if p.parent == me or self._marked(p.pid)]
         for member in members:
             members += [p for p in everyone if p.parent == member.pid and p not in members]
         for member in members:

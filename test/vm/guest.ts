@@ -16,6 +16,8 @@ const PROGRESS_BAR = /^\[[ *]+\]/;
 const MASKED = ["serial-getty@ttyS0", "getty-static", "apparmor", "systemd-binfmt", "e2scrub_reap"];
 const KERNEL_ARGUMENTS = [
   ...["root=/dev/vda", "rw", "console=ttyS0", "quiet", "panic=-1", "net.ifnames=0", "mitigations=off"],
+  // With fixed addresses, the emulator translates each program once, and the guest runs a third faster.
+  ...["norandmaps", "nokaslr"],
   // That check can fail under emulation.
   "no_timer_check",
   ...["systemd.unit=test.target", "systemd.show_status=1", ...MASKED.map((name) => `systemd.mask=${name}.service`)],
