@@ -77,7 +77,8 @@ describe("containers on a real Docker engine", () => {
     const fetched = await lab.rig.fetch();
     expect(fetched.read("setup.log")).to.include("\none\ntwo\nthree\n");
     const root = "/workspace/eps-issue-7";
-    const variables = `${root}/.venv/bin:/opt/app/bin:/bin ${root}:/opt/app`;
+    // Lanes' own pip and uv come last, so they count only where the image has none.
+    const variables = `${root}/.venv/bin:/opt/app/bin:/bin:/workspace/.lanes/tools/bin ${root}:/opt/app`;
     expect(fetched.read("workload.log")).to.equal(`of the venv\n${variables}\nend\n`);
     expectWritten(fetched);
   });
