@@ -6,8 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO
 
+from .disk import free_bytes
 from .item import Item
-from .journal import free_bytes
 from .net import BLOCK
 from .timing import Deadline
 

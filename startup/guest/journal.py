@@ -8,6 +8,7 @@ from typing import Any
 
 from .config import RUN_DIR, Config
 from .console import say
+from .disk import free_bytes
 
 # Held from boot and released at the ending, so that a workload cannot fill the last of the disk.
 RESERVE_BYTES = 16 << 20
@@ -74,14 +75,6 @@ class Journal:
 
     def end(self, ending: Ending) -> None:
         self.write("ending", asdict(ending))
-
-
-def free_bytes(path: os.PathLike[str]) -> int:
-    """Root may use the blocks that are kept from other users."""
-    stat = os.statvfs(path)
-    if stat.f_files and not stat.f_ffree:
-        return 0
-    return (stat.f_bfree if os.geteuid() == 0 else stat.f_bavail) * stat.f_frsize
 
 
 def _sync(folder: os.PathLike[str]) -> None:

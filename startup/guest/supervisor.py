@@ -12,6 +12,7 @@ from .checkpoints import Checkpoints
 from .config import LOG_PIPE, RUN_DIR, SETUP_PIPE, Config, Json
 from .console import say
 from .content import json_bytes
+from .disk import disk_is_full
 from .earlier_attempts import SUCCESSES
 from .environment import read_secrets, workload_environment
 from .journal import Ending, Journal
@@ -29,7 +30,7 @@ from .store import Store
 from .timing import Deadline, Earlier, OutOfTime, start
 from .unpushed import save_unpushed_commits
 from .uploader import Uploader
-from .watch import Interrupted, Watch, disk_is_full
+from .watch import Interrupted, Watch
 from .workload import Workload
 
 # Google's provider stalls if a VM is gone before it has been seen running.

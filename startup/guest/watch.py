@@ -4,16 +4,16 @@ import time
 from urllib.parse import quote
 
 from . import compute, metadata
-from .config import METADATA_URL, RUN_DIR, STORAGE_URL, WORKSPACE, Config
+from .config import METADATA_URL, RUN_DIR, STORAGE_URL, Config
 from .console import say
-from .journal import Ending, free_bytes
+from .disk import disk_is_full
+from .journal import Ending
 from .net import NetError, request
 from .timing import Deadline, OutOfTime, Share, boot_time, check_in, repeat, start
 
 # In heartbeats.
 LOST_AFTER = 10
 FROZEN_AFTER = 10
-FULL_DISK_BYTES = 256 << 10
 # Of the time from the power button to the cut: 30 s for a Spot VM, 60 s at host maintenance, and otherwise 120 s.
 SPOT_SHUTDOWN = 27
 MAINTENANCE_SHUTDOWN = 55
@@ -34,10 +34,6 @@ class Interrupted(Exception):
     def __init__(self, ending: Ending) -> None:
         super().__init__(ending.note)
         self.ending = ending
-
-
-def disk_is_full() -> bool:
-    return free_bytes(WORKSPACE) < FULL_DISK_BYTES
 
 
 class Watch:

@@ -9,6 +9,7 @@ from .capture import Capture
 from .collect import expand
 from .config import LOG_PIPE, Config
 from .content import json_bytes
+from .disk import disk_is_full
 from .drivers import Drivers
 from .journal import Ending
 from .logs import excerpt
@@ -16,7 +17,7 @@ from .prepare import SHELL
 from .processes import Family
 from .reporter import Reporter
 from .unpushed import save_unpushed_commits
-from .watch import Interrupted, Watch, disk_is_full
+from .watch import Interrupted, Watch
 
 # How long processes that the command left behind, with no pid file, may be idle before they are stopped.
 LEFTOVER_IDLE = 5
