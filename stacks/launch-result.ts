@@ -4,7 +4,7 @@ import { latestStatus, type Observation } from "../lanes/observe";
 import { recordUrl, type Spec } from "../lanes/record";
 import { deadlineOf, describeCode, worstCaseUsd } from "../lanes/summary";
 import type { Context } from "../lanes/surroundings";
-import { classify } from "../lanes/verdict";
+import { classify, isFinal } from "../lanes/verdict";
 import { findHandlePath, handleOf, writeHandle } from "./handle";
 
 export type LaunchOutcome = "created" | "replaced" | "reconnected" | "replayed";
@@ -43,7 +43,9 @@ export async function announceLaunch(context: Context, seen: Observation, outcom
   const worstCase = worstCaseUsd(spec.hourlyUsd, spec.guest.seconds.maxRun);
   const verdict = classify(seen);
   const began = Boolean(latestStatus(seen)?.workloadStartedAt ?? verdict.ending?.workloadStarted);
-  const neverWill = !began && verdict.ending !== undefined;
+  // A guest publishes its phase before it runs anything, and a stopped VM keeps its guest attributes.
+  const stoppedBeforeBoot = isFinal(verdict) && verdict.phase === null && seen.instance !== undefined;
+  const neverWill = !began && (verdict.ending !== undefined || stoppedBeforeBoot);
   if (neverWill) context.warn(`THE WORKLOAD DID NOT START: ${verdict.note}`, "workload_not_started");
   if (reconnected) context.warn(reconnectNote(seen), "reconnected");
   context.say(`${spec.instanceName}: ${spec.machineType} (${spec.provisioningModel}) in ${spec.zone}, ${attemptId}`);
