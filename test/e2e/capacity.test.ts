@@ -1,8 +1,12 @@
+import { join } from "node:path";
 import { expect } from "chai";
 import { buildLadder } from "../../lanes/ladder";
 import { INTENTS } from "../../lanes/machines";
+import { observeOne } from "../../lanes/observe";
 import { optionsSchema } from "../../lanes/options";
+import { announceLaunch } from "../../stacks/launch-result";
 import { bootGuest, runGuest } from "../support/guest";
+import { CLI, start } from "../support/rig";
 import { scenario } from "../support/scenario";
 
 const tried = ({ rungs_tried }) => rungs_tried.map((each) => `${each.provisioning_model} ${each.zone} ${each.outcome}`);
@@ -137,8 +141,12 @@ describe("getting a machine", () => {
   scenario("a Spot VM that is preempted before its guest runs is not reported as started", async (rig) => {
     await rig.fault("metadata-error", { path: "eps-attempt-id" });
     const launch = rig.launch("--issue 7 --provisioning-model SPOT --zone us-central1-a", "true");
-    await rig.event("boot");
-    await rig.fault("preempt", { instance: "eps-issue-7" });
+    // From a process of its own: this one may be busy for longer than the 5 s until the provider first looks at the VM.
+    const atBoot = `until grep -qs '"event":"boot"' "$0"; do sleep 0.1; done; exec "$@"`;
+    const preempt = [process.execPath, CLI, "sandbox", "fault", "preempt", "instance=eps-issue-7"];
+    await start("timeout", ["600", "bash", "-c", atBoot, join(rig.sandbox, "events.jsonl"), ...preempt], {
+      env: rig.env,
+    });
     const { json } = await launch;
     expect([json.ok, json.workload_dispatched, ...tried(json)]).to.deep.equal([
       false,
@@ -146,6 +154,16 @@ describe("getting a machine", () => {
       "SPOT us-central1-a stockout",
     ]);
     expect(await rig.compute.listInstances()).to.be.empty;
+  });
+
+  scenario("a launch that finds its new VM already preempted says that the workload did not start", async (rig) => {
+    await rig.fault("metadata-error", { path: "eps-attempt-id" });
+    const { attemptId } = await bootGuest(rig, "true", { provisioningModel: "SPOT" });
+    await rig.fault("preempt", { instance: "eps-issue-7" });
+    await rig.ended();
+    const seen = await observeOne(rig.session, { issue: 7 }, attemptId);
+    expect(await announceLaunch(rig.session, seen, "created")).to.include({ workload_started: false });
+    expect(rig.warnings.join()).to.include("THE WORKLOAD DID NOT START");
   });
 
   scenario("a queued VM that vanishes is lost capacity, and the next launch moves on (row 25)", async (rig) => {

@@ -45,7 +45,7 @@ describe("the sandbox's image", () => {
       ...rig.env,
       HOME: join(rig.folder, "user"),
       XDG_CONFIG_HOME: undefined,
-      XDG_CACHE_HOME: process.env.XDG_CACHE_HOME ?? join(process.env.HOME, ".cache"),
+      XDG_CACHE_HOME: process.env.XDG_CACHE_HOME || join(process.env.HOME, ".cache"),
       PIP_FIND_LINKS: undefined,
       http_proxy: url,
       https_proxy: url,

@@ -3,7 +3,7 @@
 # and --pid host, the container is a folder of its own, and `exec` starts a process that is not the caller's child, with
 # only the image's variables and those that were named. `npm run test:vm` has the real one.
 set -eu
-echo "$*" >>"$(dirname "$0")/calls"
+echo "$*" >>"$(dirname "$(realpath "$0")")/calls"
 readonly STATE=/workspace/.cache/docker
 readonly ROOT=$STATE/root
 variables=(PATH=/usr/bin:/bin:/toolkit HOME=/home/ml MODEL_DIR=/model PYTHONPATH=/app HF_HOME=/baked IN_IMAGE=yes)
