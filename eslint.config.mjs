@@ -4,12 +4,13 @@ import typescript from "typescript-eslint";
 
 /** What each folder may import, besides itself. */
 const LAYERS = {
-  cli: ["library", "stacks", "lanes", "startup", "cloud", "sandbox"],
-  library: ["stacks", "lanes", "startup", "cloud", "sandbox"],
-  stacks: ["lanes", "startup", "cloud"],
-  lanes: ["startup", "cloud"],
-  startup: ["cloud"],
-  cloud: [],
+  cli: ["library", "stacks", "lanes", "startup", "cloud", "util", "sandbox"],
+  library: ["stacks", "lanes", "startup", "cloud", "util", "sandbox"],
+  stacks: ["lanes", "startup", "cloud", "util"],
+  lanes: ["startup", "cloud", "util"],
+  startup: ["util"],
+  cloud: ["util"],
+  util: [],
   sandbox: [],
 };
 

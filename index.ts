@@ -1,11 +1,11 @@
 // The Pulumi program: one stack, one lane.
-import "./lanes/lean-sdk";
+import "./lanes/component/lean-sdk";
 import * as pulumi from "@pulumi/pulumi";
-import { readHandoff } from "./lanes/handoff";
-import { failProgram, LaneResource } from "./lanes/lane";
+import { readHandoff } from "./lanes/component/handoff";
+import { failProgram, LaneResource } from "./lanes/component/resource";
 import { parseStackName } from "./lanes/names";
-import { fileLayer, resolveSettings, variableLayer, type Layer } from "./lanes/settings";
-import { PACKAGE_ROOT } from "./startup/version";
+import { fileLayer, resolveSettings, variableLayer, type Layer } from "./lanes/settings/sources";
+import { PACKAGE_ROOT } from "./util/package";
 
 function configLayer(folder: string): Layer {
   const prefix = `${pulumi.getProject()}:`;

@@ -1,6 +1,6 @@
 // Launching, reconnecting, polling and plans.
 import { join } from "node:path";
-import { pathWith } from "../stacks/toolchain";
+import { pathWith } from "../stacks/engine/toolchain";
 import { bootGuest } from "../test/support/guest";
 import { ROOT, type Rig } from "../test/support/rig";
 import { gcloud, inTurn, onSandbox, secondsSince, succeed, timed, type Benchmark, type Row } from "./measure";

@@ -1,6 +1,6 @@
 // What all benchmarks share: a sandbox with latency, gcloud aimed at it, and taking turns.
 import { delimiter, join } from "node:path";
-import { cacheFolder } from "../lanes/surroundings";
+import { cacheFolder } from "../util/surroundings";
 import { Rig, start } from "../test/support/rig";
 
 export const LATENCY_MS = 50;

@@ -1,10 +1,10 @@
 // What may come next on a command line, read from the tree of commands.
 import type { Argument, Command, Option } from "commander";
-import { LaneError } from "../lanes/errors";
-import { INTENTS } from "../lanes/machines";
-import { PROVISIONING_MODELS } from "../lanes/options";
-import { fileLayer, resolveSettings } from "../lanes/settings";
+import { INTENTS } from "../lanes/capacity/machines";
+import { PROVISIONING_MODELS } from "../lanes/settings/options";
+import { fileLayer, resolveSettings } from "../lanes/settings/sources";
 import { FAULT_SCHEMAS } from "../sandbox/faults";
+import { LaneError } from "../util/errors";
 
 interface Candidate {
   word: string;

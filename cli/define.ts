@@ -1,9 +1,9 @@
 // What every command has in common: its flags, and how its result or failure is printed.
 import { Option, type Command } from "commander";
-import { secondsIn } from "../lanes/duration";
 import { checkIssue } from "../lanes/names";
-import { flagOf, infoOf, OPTION_KEYS, type OptionKey } from "../lanes/options";
+import { flagOf, infoOf, OPTION_KEYS, type OptionKey } from "../lanes/settings/options";
 import type { Outcome } from "../stacks/session";
+import { secondsIn } from "../util/duration";
 import { failureOutcome, print, say, type Render } from "./output";
 import type { Flags } from "./session";
 

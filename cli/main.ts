@@ -1,6 +1,6 @@
 #!/usr/bin/env node
 import { CommanderError } from "commander";
-import { LaneError } from "../lanes/errors";
+import { LaneError } from "../util/errors";
 import { wantsJson } from "./define";
 import { failureOutcome, print } from "./output";
 import { buildProgram } from "./program";

@@ -1,8 +1,9 @@
 import { once } from "node:events";
 import type { LogUpdate } from "log-update";
-import { formatDuration } from "../lanes/duration";
-import { asLaneError, EXIT } from "../lanes/errors";
+import { asLaneError } from "../lanes/reasons";
 import type { Outcome } from "../stacks/session";
+import { formatDuration } from "../util/duration";
+import { EXIT } from "../util/errors";
 
 export type Render = (result: Record<string, unknown>) => string | Promise<string>;
 

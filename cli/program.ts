@@ -1,12 +1,12 @@
 import { Command } from "commander";
-import { TOOL_VERSION } from "../startup/version";
-import { defineCompletionCommands } from "./completion-commands";
+import { TOOL_VERSION } from "../util/package";
+import { defineCompletionCommands } from "./commands/completion";
+import { defineSeeingCommands } from "./commands/fleet";
+import { defineLaneCommands } from "./commands/lane";
+import { definePlanCommands } from "./commands/plan";
+import { defineProjectCommands } from "./commands/project";
+import { defineSandboxCommands } from "./commands/sandbox";
 import { withExamples } from "./define";
-import { defineLaneCommands } from "./lane-commands";
-import { definePlanCommands } from "./plan-commands";
-import { defineProjectCommands } from "./project-commands";
-import { defineSandboxCommands } from "./sandbox-commands";
-import { defineSeeingCommands } from "./seeing-commands";
 
 /** The whole tree of commands. A usage error is thrown, not printed. */
 export function buildProgram(): Command {

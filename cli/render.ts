@@ -1,8 +1,8 @@
 // Results as a person at a terminal sees them.
-import { PARTS } from "../lanes/cost";
-import { formatDuration } from "../lanes/duration";
-import type { AuditRecord } from "../stacks/audit-findings";
-import type { Sentinel } from "../startup/record";
+import { PARTS } from "../lanes/state/cost";
+import type { AuditRecord } from "../stacks/janitor/findings";
+import type { Sentinel } from "../startup/contract/reports";
+import { formatDuration } from "../util/duration";
 import type { Render } from "./output";
 
 type Row = Record<string, unknown>;

@@ -1,15 +1,15 @@
 // From flags and the environment to what a command works with.
 import { existsSync } from "node:fs";
 import { resolve } from "node:path";
-import { LaneError } from "../lanes/errors";
 import { checkAttemptId, laneId, stackName } from "../lanes/names";
-import { OPTION_KEYS } from "../lanes/options";
-import { flagLayer } from "../lanes/settings";
+import { OPTION_KEYS } from "../lanes/settings/options";
+import { flagLayer } from "../lanes/settings/sources";
 import { open, type Opening } from "../library/open";
+import { readHandle, type HandleFacts } from "../stacks/compat/handle";
 import { deadlines } from "../stacks/deadlines";
-import { readHandle, type HandleFacts } from "../stacks/handle";
 import type { Session } from "../stacks/session";
-import type { TeardownTarget } from "../stacks/teardown";
+import type { TeardownTarget } from "../stacks/teardown/teardown";
+import { LaneError } from "../util/errors";
 import { say, showProgress, warn } from "./output";
 
 export type Flags = Record<string, unknown>;

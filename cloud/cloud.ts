@@ -1,6 +1,7 @@
+import type { Environment } from "../util/surroundings";
 import { Compute } from "./compute";
 import { Credentials } from "./credentials";
-import { endpointsFrom, type Environment } from "./endpoints";
+import { endpointsFrom } from "./endpoints";
 import { SecretManager } from "./secret-manager";
 import { Bucket } from "./storage";
 

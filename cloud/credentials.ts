@@ -2,7 +2,8 @@ import { existsSync, readFileSync } from "node:fs";
 import { homedir } from "node:os";
 import type { GoogleAuth, GoogleAuthOptions } from "google-auth-library";
 import { z } from "zod";
-import { endpointsFrom, type Environment } from "./endpoints";
+import type { Environment } from "../util/surroundings";
+import { endpointsFrom } from "./endpoints";
 import { CloudError, parseBody, send, type HttpRequest, type HttpResponse } from "./http";
 
 const tokenInfo = z.object({ email: z.string().optional(), sub: z.string().optional(), azp: z.string().optional() });

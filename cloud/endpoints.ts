@@ -1,4 +1,4 @@
-export type Environment = Record<string, string | undefined>;
+import type { Environment } from "../util/surroundings";
 
 export interface Endpoints {
   compute: string;

@@ -3,7 +3,7 @@ import type { Readable } from "node:stream";
 import { setTimeout as sleep } from "node:timers/promises";
 import { getProxyForUrl } from "proxy-from-env";
 import { z } from "zod";
-import { noteServerDate } from "./clock";
+import { noteServerDate } from "../util/clock";
 
 /** A call that gave no usable answer. It says nothing about whether the thing asked for exists. */
 export class CloudError extends Error {

@@ -7,7 +7,7 @@ import { join, relative } from "node:path";
 import { createInterface } from "node:readline";
 import { text } from "node:stream/consumers";
 import { z } from "zod";
-import { PACKAGE_ROOT } from "../startup/version";
+import { PACKAGE_ROOT } from "../util/package";
 
 const home = mkdtempSync(join(tmpdir(), "lanes-demo-"));
 const output = process.argv[2] ?? join(PACKAGE_ROOT, "demo-output");

@@ -1,5 +1,5 @@
 import { createHash, randomInt } from "node:crypto";
-import { LaneError } from "./errors";
+import { LaneError } from "../util/errors";
 
 export interface LaneId {
   issue: number;

@@ -1,7 +1,7 @@
 // What programs pass in. The keys are those of lanes.yaml, and go through the same checks.
-import { LaneError } from "../lanes/errors";
-import type { Options } from "../lanes/options";
-import type { Layer } from "../lanes/settings";
+import type { Options } from "../lanes/settings/options";
+import type { Layer } from "../lanes/settings/sources";
+import { LaneError } from "../util/errors";
 
 /** Text with units. @example "90m" @example "1d12h" */
 export type Duration = string;

@@ -1,10 +1,10 @@
 import { resolve } from "node:path";
 import * as pulumi from "@pulumi/pulumi";
-import type { LanePlan } from "../lanes/declaration";
-import { LaneError } from "../lanes/errors";
-import { failProgram, LaneResource } from "../lanes/lane";
+import type { LanePlan } from "../lanes/component/declaration";
+import { failProgram, LaneResource } from "../lanes/component/resource";
 import { laneId } from "../lanes/names";
-import { fileLayer, resolveSettings, variableLayer } from "../lanes/settings";
+import { fileLayer, resolveSettings, variableLayer } from "../lanes/settings/sources";
+import { LaneError } from "../util/errors";
 import { argumentLayer, ONE_OFF_KEYS, refuseKeys, type LaneName, type LaneSettings, type OneOffKey } from "./inputs";
 
 type DeepInput<T> = pulumi.Input<T extends object ? { [Key in keyof T]: DeepInput<T[Key]> } : T>;

@@ -1,9 +1,8 @@
 // From a caller's settings and surroundings to a session: on a real project, or on the sandbox.
 import { join } from "node:path";
-import type { Environment } from "../cloud/endpoints";
-import { LaneError } from "../lanes/errors";
+import { connect } from "../lanes/context";
 import type { LaneId } from "../lanes/names";
-import type { Options } from "../lanes/options";
+import type { Options } from "../lanes/settings/options";
 import {
   fileLayer,
   flagLayer,
@@ -12,15 +11,16 @@ import {
   variableLayer,
   type Layer,
   type Settings,
-} from "../lanes/settings";
-import { connect, lanesHome, type Surroundings } from "../lanes/surroundings";
+} from "../lanes/settings/sources";
 import { clientEnvironment, PROJECT, type Address } from "../sandbox/address";
 import { SandboxError, startSandbox } from "../sandbox/control";
 import { keptVariables, rememberShell } from "../sandbox/shell-settings";
-import { findHandle, type HandleFacts } from "../stacks/handle";
+import { findHandle, type HandleFacts } from "../stacks/compat/handle";
+import type { ToolchainSearch } from "../stacks/engine/toolchain";
 import type { Session } from "../stacks/session";
-import type { ToolchainSearch } from "../stacks/toolchain";
-import { builtFile } from "../startup/version";
+import { LaneError } from "../util/errors";
+import { builtFile } from "../util/package";
+import { lanesHome, type Environment, type Surroundings } from "../util/surroundings";
 
 /** The command line, or a program. */
 export type Caller = Surroundings & Pick<Session, "until" | "interrupted" | "debug">;

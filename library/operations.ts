@@ -1,32 +1,32 @@
 // Lanes' commands, as methods. Each resolves to the JSON that its command prints, or rejects with a LaneError.
 import { dirname, resolve } from "node:path";
-import type { Environment } from "../cloud/endpoints";
-import { secondsIn } from "../lanes/duration";
-import { asLaneError, LaneError } from "../lanes/errors";
 import { checkAttemptId, checkIssue, laneId } from "../lanes/names";
-import { epochSeconds } from "../lanes/record";
-import { withScratch } from "../lanes/scratch";
-import type { Surroundings } from "../lanes/surroundings";
+import { asLaneError } from "../lanes/reasons";
 import { stopSandbox } from "../sandbox/control";
-import { audit, type AuditResult } from "../stacks/audit";
-import { DEFAULT_LIMITS, type AuditRecord } from "../stacks/audit-findings";
-import { cost, type CostResult } from "../stacks/cost";
 import { deadlines } from "../stacks/deadlines";
-import { fetchRecord, type FetchResult } from "../stacks/fetch";
-import type { LaunchResult } from "../stacks/ladder-walk";
-import { dryRun, launch, type DryRunResult } from "../stacks/launch";
-import { list, type ListResult, type ListedLane } from "../stacks/list";
-import { logs } from "../stacks/logs";
+import { cost, type CostResult } from "../stacks/fleet/cost";
+import { list, type ListedLane, type ListResult } from "../stacks/fleet/list";
+import { fetchRecord, type FetchResult } from "../stacks/inspect/fetch";
+import { logs } from "../stacks/inspect/logs";
+import { poll, wait, type PollResult } from "../stacks/inspect/poll";
+import { audit, type AuditResult } from "../stacks/janitor/audit";
+import { DEFAULT_LIMITS, type AuditRecord } from "../stacks/janitor/findings";
+import type { LaunchResult } from "../stacks/launch/ladder-walk";
+import { dryRun, launch, type DryRunResult } from "../stacks/launch/launch";
+import { launchAndWait } from "../stacks/launch/retries";
 import { cancelPlan, decideGate, planStatus } from "../stacks/plan/decide";
 import { readPlan, type Plan } from "../stacks/plan/read";
 import type { PlanResult } from "../stacks/plan/report";
 import { runPlan } from "../stacks/plan/run";
-import { poll, wait, type PollResult } from "../stacks/poll";
-import { rescue, type RescueResult } from "../stacks/rescue";
-import { launchAndWait } from "../stacks/retries";
 import type { Outcome, Session, Target } from "../stacks/session";
-import { cancel, finalize, park, type TeardownResult } from "../stacks/teardown";
-import type { Sentinel } from "../startup/record";
+import { rescue, type RescueResult } from "../stacks/teardown/rescue";
+import { cancel, finalize, park, type TeardownResult } from "../stacks/teardown/teardown";
+import type { Sentinel } from "../startup/contract/reports";
+import { epochSeconds } from "../util/clock";
+import { secondsIn } from "../util/duration";
+import { LaneError } from "../util/errors";
+import { withScratch } from "../util/scratch";
+import type { Environment, Surroundings } from "../util/surroundings";
 import {
   argumentLayer,
   ONE_OFF_KEYS,

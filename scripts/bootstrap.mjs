@@ -11,7 +11,7 @@ const filesIn = (folder) => readdirSync(folder, { recursive: true }).map((name) 
 if (modified("node_modules/.package-lock.json") < modified("package-lock.json")) {
   run("npm", "ci", "--include=dev", "--ignore-scripts");
 }
-const folders = ["lanes", "startup", "stacks", "cloud", "library", "cli", "sandbox", "examples"];
+const folders = ["util", "lanes", "startup", "stacks", "cloud", "library", "cli", "sandbox", "examples"];
 const sources = [...readdirSync("."), ...folders.flatMap(filesIn)].filter((path) => /\.(ts|py|sh|proto)$/.test(path));
 if (sources.some((path) => modified(path) > modified("dist/.built"))) run(process.execPath, "scripts/build.mjs");
 if (process.argv.includes("--test-tools")) run(process.execPath, "scripts/install-test-tools.mjs");

@@ -3,8 +3,8 @@ import { execFileSync } from "node:child_process";
 import { existsSync, readFileSync, writeFileSync } from "node:fs";
 import { join, resolve } from "node:path";
 import which from "which";
-import { cacheFolder } from "../dist/lanes/surroundings.js";
-import { findToolchain } from "../dist/stacks/toolchain.js";
+import { cacheFolder } from "../dist/util/surroundings.js";
+import { findToolchain } from "../dist/stacks/engine/toolchain.js";
 
 const toolchain = await findToolchain({
   env: process.env,

@@ -6,8 +6,9 @@ import { join, resolve } from "node:path";
 import { promisify } from "node:util";
 import which from "which";
 import { shortDigest } from "../dist/lanes/names.js";
-import { cacheFolder } from "../dist/lanes/surroundings.js";
-import { findToolchain, installOnce } from "../dist/stacks/toolchain.js";
+import { cacheFolder } from "../dist/util/surroundings.js";
+import { findToolchain } from "../dist/stacks/engine/toolchain.js";
+import { installOnce } from "../dist/util/install.js";
 
 // PyPI's PyTorch would bring gigabytes of CUDA.
 const IMAGE = [

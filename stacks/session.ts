@@ -1,9 +1,9 @@
-import { LaneError } from "../lanes/errors";
+import type { Context } from "../lanes/context";
 import { laneFlags, stackName, type LaneId } from "../lanes/names";
-import { observeLane, type Observation } from "../lanes/observe";
-import { flagLayer, resolveSettings, type Settings } from "../lanes/settings";
-import type { Context } from "../lanes/surroundings";
-import type { ToolchainSearch } from "./toolchain";
+import { flagLayer, resolveSettings, type Settings } from "../lanes/settings/sources";
+import { observeLane, type Observation } from "../lanes/state/observe";
+import { LaneError } from "../util/errors";
+import type { ToolchainSearch } from "./engine/toolchain";
 
 /** All that one command works with. */
 export interface Session extends Context, Settings {

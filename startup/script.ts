@@ -1,8 +1,8 @@
 import { readdirSync, readFileSync } from "node:fs";
 import { basename } from "node:path";
 import { gzipSync } from "node:zlib";
-import { METADATA_KEYS, type GuestInput } from "./input";
-import { builtFile, TOOL_VERSION } from "./version";
+import { builtFile, TOOL_VERSION } from "../util/package";
+import { METADATA_KEYS, type GuestInput } from "./contract/input";
 
 export const METADATA_VALUE_LIMIT_BYTES = 262_144;
 

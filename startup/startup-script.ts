@@ -1,5 +1,5 @@
 import * as pulumi from "@pulumi/pulumi";
-import type { GuestInput } from "./input";
+import type { GuestInput } from "./contract/input";
 import { guestMetadata } from "./script";
 
 /** Generates the metadata that makes a VM run one attempt, save its evidence and end. */

@@ -1,14 +1,15 @@
 // What a person does to a plan: look at it, decide at its gates, or cancel it.
 import pLimit from "p-limit";
 import { NO_GENERATION } from "../../cloud/storage";
-import { LaneError } from "../../lanes/errors";
-import { observeLane } from "../../lanes/observe";
-import { epochSeconds, recordPath } from "../../lanes/record";
+import { recordPath } from "../../lanes/record/schemas";
+import { observeLane } from "../../lanes/state/observe";
+import { epochSeconds } from "../../util/clock";
+import { LaneError } from "../../util/errors";
 import { exists, type Outcome, type Session } from "../session";
-import { cancel } from "../teardown";
+import { cancel } from "../teardown/teardown";
 import type { Plan } from "./read";
 import { reportPlan, type PlanResult } from "./report";
-import { gateOf, cancellationPath, PlanReader, readDecision, type GateDecision, type LaneState } from "./state";
+import { cancellationPath, gateOf, PlanReader, readDecision, type GateDecision, type LaneState } from "./state";
 
 /** It reaches the next lane as a variable. */
 const NOTE_LIMIT = 8_000;

@@ -1,11 +1,11 @@
 // Reads a plan, and refuses, by line, all that can be refused before anything starts.
 import { dirname } from "node:path";
 import { z } from "zod";
-import { LaneError } from "../../lanes/errors";
 import { laneId, type LaneId } from "../../lanes/names";
-import { checkOptions } from "../../lanes/request";
-import { flagLayer, resolveSettings, type Layer } from "../../lanes/settings";
-import { readYamlFile, withoutUnset, type YamlFile } from "../../lanes/yaml-file";
+import { checkOptions } from "../../lanes/request/request";
+import { flagLayer, resolveSettings, type Layer } from "../../lanes/settings/sources";
+import { LaneError } from "../../util/errors";
+import { readYamlFile, withoutUnset, type YamlFile } from "../../util/files/yaml";
 import type { Session } from "../session";
 import { LANE_OPTION_KEYS, laneExtras, planHead } from "./schema";
 

@@ -1,7 +1,7 @@
-import { EXIT } from "../../lanes/errors";
-import { roundUsd } from "../../lanes/machines";
+import { roundUsd } from "../../lanes/capacity/machines";
 import { laneFlags, stackName } from "../../lanes/names";
-import { latestStatus } from "../../lanes/observe";
+import { latestStatus } from "../../lanes/state/observe";
+import { EXIT } from "../../util/errors";
 import type { Outcome } from "../session";
 import type { Plan } from "./read";
 import { gateOf, SUCCEEDED, type LaneState } from "./state";

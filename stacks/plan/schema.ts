@@ -1,6 +1,13 @@
 import { z } from "zod";
-import * as value from "../../lanes/option-values";
-import { infoOf, OPTION_KEYS, optionsSchema, VARIABLE, VARIABLE_RULE, type OptionKey } from "../../lanes/options";
+import {
+  infoOf,
+  OPTION_KEYS,
+  optionsSchema,
+  VARIABLE,
+  VARIABLE_RULE,
+  type OptionKey,
+} from "../../lanes/settings/options";
+import * as value from "../../lanes/settings/values";
 
 /** The project is the same for all lanes, and the runner sets the request ids. */
 export const LANE_OPTION_KEYS = OPTION_KEYS.filter(

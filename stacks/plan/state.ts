@@ -1,18 +1,18 @@
 // Where a plan stands. It is read from the records each time: no runner keeps anything of its own.
 import pLimit from "p-limit";
 import { z } from "zod";
-import { costOf } from "../../lanes/cost";
+import type { Context } from "../../lanes/context";
+import { attemptForRequest } from "../../lanes/lifecycle/request-id";
 import { stackName } from "../../lanes/names";
-import { latestStatus, type Observation } from "../../lanes/observe";
-import { recordPath } from "../../lanes/record";
-import { workloadDigest } from "../../lanes/request";
-import { attemptForRequest } from "../../lanes/request-id";
-import type { Context } from "../../lanes/surroundings";
-import { classify, isCloudsFault, isFinal, type Verdict } from "../../lanes/verdict";
-import { formatVersion } from "../../startup/record";
-import { tryId } from "../retries";
+import { recordPath } from "../../lanes/record/schemas";
+import { workloadDigest } from "../../lanes/request/request";
+import { costOf } from "../../lanes/state/cost";
+import { latestStatus, type Observation } from "../../lanes/state/observe";
+import { classify, isCloudsFault, isFinal, type Verdict } from "../../lanes/state/verdict";
+import { formatVersion } from "../../startup/contract/reports";
+import { PARALLEL_LANES } from "../fleet/scan";
+import { tryId } from "../launch/retries";
 import { withOptions, type Session } from "../session";
-import { PARALLEL_LANES } from "../survey";
 import type { Plan, PlanLane } from "./read";
 
 /** `decision.json`, in the record of the attempt that raised the gate. It is written once. */

@@ -1,4 +1,4 @@
-"""What an earlier attempt has to give, from its manifest and its snapshot. lanes/resume.ts reads the same files."""
+"""What an earlier attempt has to give, from its manifest and its snapshot. lanes/request/resume.ts reads the same files."""
 
 import re
 from dataclasses import dataclass, field

@@ -1,4 +1,4 @@
-"""Makes a .git for sent code, from the data that `lanes/git-data.ts` describes."""
+"""Makes a .git for sent code, from the data that `lanes/request/git-data.ts` describes."""
 
 import base64
 import gzip

@@ -6,8 +6,8 @@ import { expect } from "chai";
 import { split } from "shlex";
 import { complete } from "../../cli/completion";
 import { buildProgram } from "../../cli/program";
-import { OPTION_KEYS } from "../../lanes/options";
-import { flagLayer, resolveSettings } from "../../lanes/settings";
+import { OPTION_KEYS } from "../../lanes/settings/options";
+import { flagLayer, resolveSettings } from "../../lanes/settings/sources";
 import { FAULT_SCHEMAS } from "../../sandbox/faults";
 import { BASE_ENV, CLI } from "../support/rig";
 

@@ -1,4 +1,6 @@
 // The list of what a release offers. This alone reads a build's insides, because help leaves hidden flags out.
+import { existsSync } from "node:fs";
+import { join } from "node:path";
 import type { Client } from "./client";
 import { keysOf, libraryOf, requireFrom } from "./surface";
 
@@ -9,6 +11,9 @@ const OTHER_VARIABLES = [
   "LANES_SANDBOX_NAMESPACES",
   "LANES_SANDBOX_GPU_UTILIZATION",
 ];
+
+/** Where each release keeps its options, newest first. */
+const OPTIONS_FILES = ["./dist/lanes/settings/options.js", "./dist/lanes/options.js"];
 
 function commandsOf(command, words: string[]) {
   const flags = command.options.flatMap(({ short, long, required }) =>
@@ -24,7 +29,7 @@ function commandsOf(command, words: string[]) {
 
 export async function surfaceOf(client: Client) {
   const load = requireFrom(client.build);
-  const { OPTION_KEYS, variableOf } = load("./dist/lanes/options.js");
+  const { OPTION_KEYS, variableOf } = load(OPTIONS_FILES.find((file) => existsSync(join(client.build, file))));
   const schemaKeys = async (kind: string) => keysOf(JSON.parse((await client.exits(0, `schema ${kind}`)).stdout));
   return {
     commands: Object.fromEntries(commandsOf(load("./dist/cli/program.js").buildProgram(), [])),

@@ -1,10 +1,10 @@
 import { join } from "node:path";
 import { expect } from "chai";
-import { buildLadder } from "../../lanes/ladder";
-import { INTENTS } from "../../lanes/machines";
-import { observeOne } from "../../lanes/observe";
-import { optionsSchema } from "../../lanes/options";
-import { announceLaunch } from "../../stacks/launch-result";
+import { buildLadder } from "../../lanes/capacity/ladder";
+import { INTENTS } from "../../lanes/capacity/machines";
+import { observeOne } from "../../lanes/state/observe";
+import { optionsSchema } from "../../lanes/settings/options";
+import { announceLaunch } from "../../stacks/launch/result";
 import { bootGuest, runGuest } from "../support/guest";
 import { CLI, start } from "../support/rig";
 import { scenario } from "../support/scenario";

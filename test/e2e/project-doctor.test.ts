@@ -2,7 +2,7 @@ import { execFileSync } from "node:child_process";
 import { chmodSync, copyFileSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect } from "chai";
-import { answerIn, judgeFile, judgeGpus, judgePython } from "../../stacks/doctor/probes";
+import { answerIn, judgeFile, judgeGpus, judgePython } from "../../stacks/project/doctor/probes";
 import { withSandbox } from "../support/python";
 import { scenario } from "../support/scenario";
 

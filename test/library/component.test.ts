@@ -1,7 +1,7 @@
 import { mkdirSync, renameSync, symlinkSync } from "node:fs";
 import { join } from "node:path";
 import { expect } from "chai";
-import { pathWith } from "../../stacks/toolchain";
+import { pathWith } from "../../stacks/engine/toolchain";
 import { ROOT, start } from "../support/rig";
 import { scenario } from "../support/scenario";
 

@@ -3,7 +3,7 @@ import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect } from "chai";
 import { LaneError, Lanes } from "../../dist/library/operations";
-import { infoOf, OPTION_KEYS } from "../../lanes/options";
+import { infoOf, OPTION_KEYS } from "../../lanes/settings/options";
 import { ONE_OFF_KEYS } from "../../library/inputs";
 import { bootGuest } from "../support/guest";
 import { ROOT, sentinel } from "../support/rig";

@@ -1,14 +1,14 @@
 // Where a service is stricter than it first looks. docs/assumptions.md has the sources.
 import { expect } from "chai";
 import { Credentials } from "../../cloud/credentials";
-import { instanceArgs } from "../../lanes/instance";
-import { buildLadder } from "../../lanes/ladder";
-import { optionsSchema } from "../../lanes/options";
-import { withZones } from "../../lanes/request";
-import { checkQuota } from "../../stacks/doctor/quota";
-import { rescue } from "../../stacks/rescue";
-import { catalogOf } from "../../stacks/setup/lookups";
-import { findMissing } from "../../stacks/setup/plan";
+import { instanceArgs } from "../../lanes/component/vm";
+import { buildLadder } from "../../lanes/capacity/ladder";
+import { optionsSchema } from "../../lanes/settings/options";
+import { withZones } from "../../lanes/request/request";
+import { checkQuota } from "../../stacks/project/doctor/quota";
+import { rescue } from "../../stacks/teardown/rescue";
+import { catalogOf } from "../../stacks/project/lookups";
+import { findMissing } from "../../stacks/project/init/changes";
 import { checkInsert, insertSchema } from "../../sandbox/compute/rules";
 import { bootGuest, insertBody } from "../support/guest";
 import { scenario } from "../support/scenario";

@@ -1,7 +1,7 @@
 import { join } from "node:path";
 import { expect } from "chai";
 import { quote } from "shlex";
-import { cacheFolder } from "../../lanes/surroundings";
+import { cacheFolder } from "../../util/surroundings";
 import { CLI, start } from "../support/rig";
 import { scenario } from "../support/scenario";
 

@@ -1,11 +1,11 @@
 // Starts a lane without the engine, for tests that are about the guest. The lease, the spec and the script are real.
-import { acknowledge, claim } from "../../lanes/claim";
-import { instanceArgs } from "../../lanes/instance";
-import { buildLadder } from "../../lanes/ladder";
+import { acknowledge, claim } from "../../lanes/lifecycle/claim";
+import { instanceArgs } from "../../lanes/component/vm";
+import { buildLadder } from "../../lanes/capacity/ladder";
 import { parseStackName } from "../../lanes/names";
-import { optionsSchema } from "../../lanes/options";
-import { readLease } from "../../lanes/record";
-import { newSpec, resolveRequest, uploadCode } from "../../lanes/request";
+import { optionsSchema } from "../../lanes/settings/options";
+import { readLease } from "../../lanes/record/schemas";
+import { newSpec, resolveRequest, uploadCode } from "../../lanes/request/request";
 import { guestMetadata } from "../../startup/script";
 import type { Rig } from "./rig";
 

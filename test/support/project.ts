@@ -3,8 +3,8 @@ import { execFileSync } from "node:child_process";
 import { mkdirSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { dirname, join } from "node:path";
-import { optionsSchema } from "../../lanes/options";
-import { resolveRequest } from "../../lanes/request";
+import { optionsSchema } from "../../lanes/settings/options";
+import { resolveRequest } from "../../lanes/request/request";
 import { pathWithLfs } from "./python";
 import { BASE_ENV } from "./rig";
 

@@ -2,7 +2,7 @@
 import { execFileSync } from "node:child_process";
 import { existsSync, mkdirSync } from "node:fs";
 import { join } from "node:path";
-import { cacheFolder } from "../../lanes/surroundings";
+import { cacheFolder } from "../../util/surroundings";
 import { Rig } from "./rig";
 
 /** uv, pip, setuptools and setuptools_scm, from scripts/install-test-tools.mjs. */

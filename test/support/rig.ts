@@ -18,13 +18,13 @@ import { text } from "node:stream/consumers";
 import { setTimeout as sleep } from "node:timers/promises";
 import { expect } from "chai";
 import { injectFault, startSandbox, stopSandbox } from "../../dist/sandbox/control";
+import { connect } from "../../lanes/context";
 import { parseStackName } from "../../lanes/names";
-import { optionsSchema } from "../../lanes/options";
-import { connect } from "../../lanes/surroundings";
+import { optionsSchema } from "../../lanes/settings/options";
 import { BUCKET, clientEnvironment, PROJECT } from "../../sandbox/address";
-import { fetchRecord } from "../../stacks/fetch";
-import { poll } from "../../stacks/poll";
-import { findToolchain, pathWith } from "../../stacks/toolchain";
+import { findToolchain, pathWith } from "../../stacks/engine/toolchain";
+import { fetchRecord } from "../../stacks/inspect/fetch";
+import { poll } from "../../stacks/inspect/poll";
 
 export const ROOT = resolve(__dirname, "../..");
 export const CLI = join(ROOT, "dist/cli/main.js");

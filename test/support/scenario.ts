@@ -31,7 +31,7 @@ async function run(body: Body) {
 }
 
 /** The long ones go first, so that the run does not end with one of them on an idle machine. */
-const rank = ({ crowded, test }) => (crowded ? 0 : /test\/plans\//.test(test.file) ? 1 : 2);
+const rank = ({ crowded, test }) => (crowded ? 0 : /test\/stacks\/plan\//.test(test.file) ? 1 : 2);
 
 function startAll() {
   const chosen = entries.filter(({ test, result }) => !result && isChosen(test));

@@ -1,7 +1,7 @@
 // A lane whose VM is a real guest. The sandbox is its cloud, and keeps an instance whose identity the guest borrows.
 import { existsSync, mkdtempSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { checkpointSchema } from "../../startup/record";
+import { checkpointSchema } from "../../startup/contract/reports";
 import { bootGuest, metadataItems } from "../support/guest";
 import { Rig, until } from "../support/rig";
 import { Guest } from "./guest";

@@ -1,0 +1,32 @@
+import { Argument, type Command } from "commander";
+import type { Shell } from "../completion-scripts";
+import { define } from "../define";
+import { writeOut } from "../output";
+
+const SHELLS: Shell[] = ["bash", "zsh", "fish"];
+
+export function defineCompletionCommands(program: Command): void {
+  define(
+    program
+      .command("completion")
+      .description("print the script that makes a shell complete commands and flags")
+      .addArgument(new Argument("<shell>").choices(SHELLS)),
+    [
+      'eval "$(lanes completion bash)"  # in ~/.bashrc',
+      'eval "$(lanes completion zsh)"  # in ~/.zshrc, after compinit',
+      "lanes completion fish > ~/.config/fish/completions/lanes.fish",
+    ],
+    async (_, [shell]) => {
+      await writeOut((await import("../completion-scripts.js")).SCRIPTS[shell as Shell]);
+      return undefined;
+    },
+  );
+  // The scripts run this at each Tab, so a saved script does not go stale.
+  program
+    .command("__complete", { hidden: true })
+    .argument("[words...]")
+    .action(async (words: string[]) => {
+      const { kind, candidates } = (await import("../completion.js")).complete(program, words);
+      await writeOut([kind, ...candidates.map(({ word, help }) => `${word}\t${help}`), ""].join("\n"));
+    });
+}

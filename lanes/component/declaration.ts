@@ -1,0 +1,236 @@
+import { existsSync, realpathSync } from "node:fs";
+import { hostname } from "node:os";
+import { dirname, join, relative } from "node:path";
+import { Command } from "@pulumi/command/local/command";
+import { Instance } from "@pulumi/gcp/compute/instance";
+import * as pulumi from "@pulumi/pulumi";
+import { quote } from "shlex";
+import { StartupScript } from "../../startup/startup-script";
+import { isoTime } from "../../util/clock";
+import { LaneError } from "../../util/errors";
+import { builtFile } from "../../util/package";
+import { buildLadder } from "../capacity/ladder";
+import { connect, type Context } from "../context";
+import type { Claim } from "../lifecycle/claim";
+import { reconnectNote, savingSeconds, settle, type Settled } from "../lifecycle/decision";
+import type { AckInput, HookName, LeaseInput } from "../lifecycle/hooks";
+import { stackName, type LaneId } from "../names";
+import type { Spec } from "../record/schemas";
+import { checkOptions, newSpec, resolveRequest, uploadCode, type Request } from "../request/request";
+import type { Options } from "../settings/options";
+import { siteOf } from "../settings/sources";
+import { observeOne, type LaneView, type Observation } from "../state/observe";
+import { deadlineOf } from "../state/summary";
+import { classify } from "../state/verdict";
+import { report, type Handoff } from "./handoff";
+import { instanceArgs } from "./vm";
+
+export interface LanePlan {
+  lane: LaneId;
+  /** The launch options, as `resolveSettings` returns them. Durations are in seconds. */
+  options: Options;
+  /** Where the default code and `.env` are looked for. */
+  folder: string;
+  /** Set by the CLI, which has already packed the code and walks the capacity ladder. */
+  handoff?: Handoff;
+}
+
+export interface Outputs {
+  outcome: "created" | "replaced" | "reconnected";
+  phase: pulumi.Input<string>;
+  instanceId: pulumi.Input<string | undefined>;
+  deadline: string;
+  spec: Spec;
+}
+
+/** Long enough for an insert to show up as an operation, which other launchers then go by. */
+const LAUNCH_SECONDS = 120;
+const SNAPSHOT_SECONDS = 600;
+
+/** By way of the program's own node_modules where it is there: a package manager's real path can hold the version. */
+function hookFile(): string {
+  for (let folder = process.cwd(); folder !== dirname(folder); folder = dirname(folder)) {
+    const linked = join(folder, "node_modules/issue-lanes/dist/hook.js");
+    if (existsSync(linked) && realpathSync(linked) === realpathSync(builtFile("hook.js"))) return linked;
+  }
+  return builtFile("hook.js");
+}
+
+/** Relative to the program's folder, because the state keeps it and another machine may run it. */
+const hook = (name: HookName): string => `node ${quote(relative(process.cwd(), hookFile()))} ${name}`;
+
+/** Without it, a command whose path has changed would run its `create` again. */
+const NO_UPDATE = "true";
+
+/**
+ * With the attempt in its name, a new attempt is a new resource, and not an update in place that runs nothing.
+ * Without the component's name, renaming that does not delete the lease of a live attempt.
+ */
+const childName = (part: string, attemptId: string): string => `lane-${part}-${attemptId}`;
+
+/** A later launch that never got a VM does not count. */
+function isLatest({ attemptId }: Observation, { current, lease }: LaneView): boolean {
+  const isUnborn = current !== undefined && classify(current).stage === "unborn";
+  return attemptId === (isUnborn ? lease?.previousAttemptId : current?.attemptId);
+}
+
+function planClaim(view: LaneView, spec: Spec, { replace, requestId }: Options): Claim {
+  const ending = view.attempts.filter((seen) => seen.instance ?? !seen.teardown);
+  const draining = ending.filter(({ instance }) => instance).map((seen) => savingSeconds(seen) + SNAPSHOT_SECONDS);
+  const wasBorn = view.current && classify(view.current).stage !== "unborn";
+  return {
+    spec,
+    leaseGeneration: view.leaseGeneration,
+    previousAttemptId: (wasBorn ? view.current?.attemptId : view.lease?.previousAttemptId) ?? null,
+    predecessors: ending.map(({ attemptId }) => attemptId),
+    cancels: replace ? ending.filter(({ instance }) => instance).map(({ attemptId }) => attemptId) : [],
+    launcher: { host: hostname(), pid: process.pid },
+    requestId,
+    launchSeconds: LAUNCH_SECONDS + Math.max(0, ...draining),
+  };
+}
+
+/** One update of one lane: it decides, and declares the resources that follow. */
+export class Declaration {
+  private readonly context: Context;
+
+  constructor(
+    private readonly parent: pulumi.Resource,
+    private readonly plan: LanePlan,
+    /** Carries the resources that the plan came from, which have to outlast the lease. */
+    private readonly origin: pulumi.Output<unknown>,
+  ) {
+    const warn = (message: string): void => void pulumi.log.warn(message, parent);
+    const say = (message: string): void => void pulumi.log.info(message, parent);
+    const { folder, options } = plan;
+    this.context = connect({ folder, env: process.env, say, warn }, siteOf(options), options.namePrefix);
+  }
+
+  async declare(): Promise<Outputs> {
+    const { lane, options, handoff } = this.plan;
+    checkOptions(this.context, lane, options);
+    const request = handoff ? { lane, options, ...handoff } : await resolveRequest(this.context, lane, options);
+    const { view, decision }: Settled = await settle(this.context, request, { preview: pulumi.runtime.isDryRun() });
+    // A program of the user's has other resources, so its updates must go on while its request is the lane's latest.
+    const staysAsItIs = decision.action === "replay" && !handoff && isLatest(decision.attempt, view);
+    if (decision.action === "replay" && !staysAsItIs) {
+      // The stack may hold a later attempt by now, so the update ends here and changes nothing.
+      const { attemptId } = decision.attempt;
+      report(process.env, { kind: "decision", outcome: "replayed", attemptId });
+      throw new LaneError(
+        "request_replayed",
+        `Nothing was started: this request id has already launched ${attemptId}.`,
+      );
+    }
+    const outputs =
+      decision.action === "create"
+        ? await this.create(request, view, decision.outcome)
+        : this.reconnect(decision.attempt);
+    report(process.env, { kind: "decision", outcome: outputs.outcome, attemptId: outputs.spec.guest.attemptId });
+    return outputs;
+  }
+
+  private async create(request: Request, view: LaneView, outcome: "created" | "replaced"): Promise<Outputs> {
+    const { lane, options, folder, handoff } = this.plan;
+    const chosen = handoff?.rung;
+    const ladder = buildLadder(chosen ? { ...options, zone: [chosen.zone] } : request.options);
+    const rung =
+      ladder.find(({ machine, model }) => machine.machineType === chosen?.machineType && model === chosen.model) ??
+      ladder[0];
+    if (!pulumi.runtime.isDryRun()) await uploadCode(this.context, request);
+    // Only the CLI can try again without the notice, so plain Pulumi asks for it only when told to.
+    const spotNotice = chosen?.spotNotice ?? options.spotNotice;
+    const spec = newSpec(
+      this.context,
+      { ...request, options: { ...request.options, spotNotice } },
+      rung,
+      chosen?.bootDeaths,
+    );
+    const { attemptId } = spec.guest;
+    const { force, discardEvidence } = options;
+    const lease = this.lease({
+      ...this.target(attemptId),
+      claim: planClaim(view, spec, options),
+      folder,
+      force,
+      discardEvidence,
+    });
+    const script = new StartupScript(childName("script", attemptId), spec.guest, { parent: this.parent });
+    const instance = new Instance(
+      childName("vm", attemptId),
+      { ...instanceArgs(lane, spec, rung.machine, options), metadata: script.metadata },
+      // The lease does the deleting: the provider deletes by name, and fails when the guest got there first.
+      { parent: this.parent, dependsOn: lease, retainOnDelete: true, customTimeouts: { update: "1m" } },
+    );
+    const ack = this.acknowledgement(attemptId, instance.instanceId, lease);
+    const phase = ack.stdout.apply(() => this.phaseNow(attemptId));
+    return {
+      outcome,
+      phase,
+      instanceId: instance.instanceId,
+      deadline: isoTime(spec.createdAt + spec.guest.seconds.maxRun),
+      spec,
+    };
+  }
+
+  /** The VM is read, not declared, so no change in the config or in this tool can update or replace it. */
+  private reconnect(seen: Observation): Outputs {
+    const { attemptId, instance } = seen;
+    const spec = seen.spec as Spec;
+    const verdict = classify(seen);
+    this.context.warn(reconnectNote(seen));
+    const lease = this.lease({ ...this.target(attemptId), adopt: spec });
+    new StartupScript(childName("script", attemptId), spec.guest, { parent: this.parent });
+    // A queued VM has no disk yet, and Pulumi's gcp provider crashes on reading one without.
+    if (instance && verdict.stage !== "ended" && verdict.stage !== "pending") {
+      const id = `projects/${spec.guest.project}/zones/${instance.zone}/instances/${instance.name}`;
+      Instance.get(childName("vm", attemptId), id, undefined, { parent: this.parent, dependsOn: lease });
+    }
+    const instanceId = instance?.id ?? seen.ack?.instanceId ?? undefined;
+    this.acknowledgement(attemptId, pulumi.output(instanceId), lease);
+    return {
+      outcome: "reconnected",
+      phase: verdict.phase ?? verdict.currentPhase,
+      instanceId,
+      deadline: String(deadlineOf(seen)),
+      spec,
+    };
+  }
+
+  /** The launch has succeeded by now, so a failed lookup must not fail the update. */
+  private async phaseNow(attemptId: string): Promise<string> {
+    try {
+      const verdict = classify(await observeOne(this.context, this.plan.lane, attemptId));
+      return verdict.phase ?? verdict.currentPhase;
+    } catch (error) {
+      this.context.warn(`The VM was created, but its phase could not be read: ${(error as Error).message}`);
+      return "unknown";
+    }
+  }
+
+  private target(attemptId: string): Omit<AckInput, "instanceId"> {
+    const { site, namePrefix } = this.context;
+    return { format: 1, ...site, namePrefix, lane: stackName(this.plan.lane), attemptId };
+  }
+
+  private lease(input: LeaseInput): Command {
+    const args = {
+      create: hook("claim"),
+      update: NO_UPDATE,
+      delete: hook("release"),
+      stdin: this.origin.apply(() => JSON.stringify(input)),
+    };
+    return new Command(childName("lease", input.attemptId), args, { parent: this.parent, ignoreChanges: ["stdin"] });
+  }
+
+  private acknowledgement(attemptId: string, instanceId: pulumi.Output<string | undefined>, lease: Command): Command {
+    const stdin = instanceId.apply((id) =>
+      JSON.stringify({ ...this.target(attemptId), instanceId: id ?? null } satisfies AckInput),
+    );
+    return new Command(
+      childName("ack", attemptId),
+      { create: hook("acknowledge"), update: NO_UPDATE, stdin },
+      { parent: this.parent, dependsOn: lease, ignoreChanges: ["stdin"] },
+    );
+  }
+}

@@ -1,0 +1,76 @@
+// How the CLI and the program that it runs through the engine talk: files, named by one variable.
+import { appendFileSync, existsSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { z } from "zod";
+import { codeSchema } from "../../startup/contract/input";
+import { LaneError } from "../../util/errors";
+import type { Environment } from "../../util/surroundings";
+
+export const HANDOFF_VARIABLE = "LANES_HANDOFF";
+
+/** What the CLI has already worked out. The options themselves go by the stack's config. */
+const handoffSchema = z.object({
+  folder: z.string(),
+  code: codeSchema,
+  owner: z.string(),
+  acknowledgedBefore: z.array(z.string()).optional(),
+  rung: z.object({
+    machineType: z.string(),
+    model: z.string(),
+    zone: z.string(),
+    bootDeaths: z.number(),
+    spotNotice: z.boolean(),
+  }),
+});
+export type Handoff = z.infer<typeof handoffSchema>;
+
+const reportSchema = z.discriminatedUnion("kind", [
+  z.object({
+    kind: z.literal("decision"),
+    outcome: z.enum(["created", "replaced", "reconnected", "replayed"]),
+    attemptId: z.string(),
+  }),
+  z.object({ kind: z.literal("warning"), message: z.string(), code: z.string().optional() }),
+  z.object({
+    kind: z.literal("error"),
+    reason: z.string(),
+    note: z.string(),
+    details: z.object({
+      exitCode: z.number().optional(),
+      failureClass: z.enum(["code", "infra"]).optional(),
+      fields: z.record(z.string(), z.unknown()).optional(),
+    }),
+  }),
+]);
+export type Report = z.infer<typeof reportSchema>;
+
+export function writeHandoff(folder: string, handoff: Handoff): void {
+  writeFileSync(join(folder, "handoff.json"), JSON.stringify(handoff));
+  rmSync(join(folder, "reports.jsonl"), { force: true });
+}
+
+/** Nothing under plain Pulumi. */
+export function readHandoff(env: Environment): Handoff | undefined {
+  const folder = env[HANDOFF_VARIABLE];
+  return folder ? handoffSchema.parse(JSON.parse(readFileSync(join(folder, "handoff.json"), "utf8"))) : undefined;
+}
+
+export function report(env: Environment, message: Report): void {
+  const folder = env[HANDOFF_VARIABLE];
+  if (folder && existsSync(folder)) appendFileSync(join(folder, "reports.jsonl"), `${JSON.stringify(message)}\n`);
+}
+
+export function reportError(env: Environment, { reason, message, details }: LaneError): void {
+  report(env, { kind: "error", reason, note: message, details });
+}
+
+export function readReports(folder: string): Report[] {
+  const path = join(folder, "reports.jsonl");
+  const lines = existsSync(path) ? readFileSync(path, "utf8").split("\n").slice(0, -1) : [];
+  return lines.map((line) => reportSchema.parse(JSON.parse(line)));
+}
+
+export function reportedError(reports: Report[]): LaneError | undefined {
+  const found = reports.find((each) => each.kind === "error");
+  return found && new LaneError(found.reason, found.note, found.details);
+}

@@ -1,0 +1,61 @@
+import * as pulumi from "@pulumi/pulumi";
+import { parseStackName } from "../names";
+import { asLaneError } from "../reasons";
+import { recordUrl } from "../record/schemas";
+import { Declaration, type LanePlan, type Outputs } from "./declaration";
+import { reportError } from "./handoff";
+
+/** Shows a user's mistake without a stack trace, and tells the CLI, if there is one. */
+export function failProgram(error: unknown): never {
+  const known = asLaneError(error);
+  if (known) reportError(process.env, known);
+  throw known ? new pulumi.RunError(known.message) : error;
+}
+
+/**
+ * One disposable VM that runs one workload. Each update reads the lane's live state first, and then creates a new
+ * attempt, replaces a finished one, or reconnects to a live one without touching it.
+ */
+export class LaneResource extends pulumi.ComponentResource {
+  readonly outcome: pulumi.Output<Outputs["outcome"]>;
+  /** False after a reconnect: this update started nothing. */
+  readonly workloadDispatched: pulumi.Output<boolean>;
+  /** The guest's phase during this update. */
+  readonly phase: pulumi.Output<string>;
+  readonly instanceName: pulumi.Output<string>;
+  readonly instanceId: pulumi.Output<string | undefined>;
+  readonly zone: pulumi.Output<string>;
+  readonly attemptId: pulumi.Output<string>;
+  /** When Compute Engine stops the VM at the latest, in RFC 3339. */
+  readonly deadline: pulumi.Output<string>;
+  readonly recordUrl: pulumi.Output<string>;
+
+  constructor(name: string, plan: pulumi.Input<LanePlan>, opts?: pulumi.ComponentResourceOptions) {
+    super("lanes:index:Lane", name, {}, opts);
+    const origin = pulumi.output<unknown>(plan);
+    // The URN resolves after `dependsOn`, and a lookup before then could find no bucket.
+    const declared = pulumi.all([origin, this.urn]).apply(async ([known]) => {
+      try {
+        // In a function, because Pulumi would wait for every output within an object, and so for the VM.
+        const outputs = await new Declaration(this, known, origin).declare();
+        return () => outputs;
+      } catch (error) {
+        return failProgram(error);
+      }
+    });
+    const field = <T>(pick: (outputs: Outputs) => pulumi.Input<T>): pulumi.Output<T> =>
+      declared.apply((outputs) => pick(outputs())) as pulumi.Output<T>;
+    this.outcome = field(({ outcome }) => outcome);
+    this.workloadDispatched = field(({ outcome }) => outcome !== "reconnected");
+    this.phase = field(({ phase }) => phase);
+    this.instanceName = field(({ spec }) => spec.instanceName);
+    this.instanceId = field(({ instanceId }) => instanceId);
+    this.zone = field(({ spec }) => spec.zone);
+    this.attemptId = field(({ spec }) => spec.guest.attemptId);
+    this.deadline = field(({ deadline }) => deadline);
+    this.recordUrl = field(({ spec }) =>
+      recordUrl(spec.guest.bucket, parseStackName(spec.guest.lane), spec.guest.attemptId),
+    );
+    this.registerOutputs({ attemptId: this.attemptId });
+  }
+}

@@ -1,0 +1,140 @@
+// The start of an attempt: take the lane, clear away what came before, and lay out what the guest needs.
+import { z } from "zod";
+import { NO_GENERATION } from "../../cloud/storage";
+import { epochSeconds } from "../../util/clock";
+import { infraError, LaneError } from "../../util/errors";
+import type { Context } from "../context";
+import { attemptLabels, regionOf, secretId, stackName, type LaneId } from "../names";
+import { launcherSchema, leasePath, readLease, recordPath, specSchema, type Lease, type Spec } from "../record/schemas";
+import { readSecrets } from "../request/secrets";
+import { snapshotDisk } from "../state/kept-disk";
+import { observeLane } from "../state/observe";
+import { classify } from "../state/verdict";
+import { release, type ReleaseOptions } from "./release";
+import { rememberRequest } from "./request-id";
+
+export const claimSchema = z.object({
+  spec: specSchema,
+  /** The lease as the decision saw it. If it has changed since, the decision is void. */
+  leaseGeneration: z.string(),
+  previousAttemptId: z.string().nullable(),
+  /** The attempts that the decision chose to end. */
+  predecessors: z.array(z.string()),
+  /** Those of them that may still be live, because of --replace. */
+  cancels: z.array(z.string()),
+  launcher: launcherSchema,
+  launchSeconds: z.number(),
+  requestId: z.string().optional(),
+});
+export type Claim = z.infer<typeof claimSchema>;
+
+const SECRET_MARGIN_SECONDS = 86_400;
+
+const contended = (lane: LaneId): LaneError =>
+  infraError("lane_contended", `Another launch took ${stackName(lane)} at the same moment. Run the command again.`);
+
+export async function storeSecrets(context: Context, lane: LaneId, spec: Spec): Promise<void> {
+  const { attemptId, secrets, seconds } = spec.guest;
+  const lifetime = seconds.maxRun + spec.keepDiskSeconds + SECRET_MARGIN_SECONDS;
+  const values = Object.entries(readSecrets(Object.keys(secrets), context));
+  await Promise.all(
+    values.map(([name, value]) =>
+      context.cloud.secrets.put(
+        secretId(attemptId, name),
+        value,
+        attemptLabels(lane, attemptId),
+        lifetime,
+        regionOf(spec.zone),
+      ),
+    ),
+  );
+}
+
+/** Compute Engine would boot from a disk that has the VM's name, instead of making a new one. */
+async function clearLeftoverDisk(
+  context: Context,
+  lane: LaneId,
+  spec: Spec,
+  { discardEvidence }: ReleaseOptions,
+): Promise<void> {
+  const disk = await context.cloud.compute.findDisk({ zone: spec.zone, name: spec.instanceName });
+  if (!disk) return;
+  if (disk.users.length > 0)
+    throw new LaneError("name_taken", `A disk named ${disk.name} is in use in ${disk.zone}. Use --lane-suffix.`);
+  const plan = {
+    disk,
+    name: `lanes-disk-${disk.id}`,
+    lane,
+    attemptId: spec.guest.attemptId,
+    keepSeconds: spec.keepDiskSeconds,
+  };
+  if (!discardEvidence) await snapshotDisk(context, plan);
+  await context.cloud.compute.deleteDisk(disk);
+}
+
+async function takeLease(
+  { cloud, site }: Context,
+  lane: LaneId,
+  spec: Spec,
+  generation: string,
+  rest: Pick<Lease, "launcher" | "previousAttemptId">,
+): Promise<void> {
+  const { attemptId } = spec.guest;
+  const lease: Lease = {
+    format: 1,
+    attemptId,
+    project: site.project,
+    instanceName: spec.instanceName,
+    held: true,
+    ...rest,
+  };
+  if (await cloud.bucket.writeJson(leasePath(lane), lease, generation)) return;
+  // A write whose reply was lost fails its own retry.
+  if ((await readLease(cloud.bucket, lane)).lease?.attemptId !== attemptId) throw contended(lane);
+}
+
+export async function claim(context: Context, lane: LaneId, wanted: Claim, options: ReleaseOptions): Promise<void> {
+  const { spec, predecessors, previousAttemptId } = wanted;
+  const { attemptId } = spec.guest;
+  const launcher = { ...wanted.launcher, since: epochSeconds(), until: epochSeconds() + wanted.launchSeconds };
+  await takeLease(context, lane, spec, wanted.leaseGeneration, { launcher, previousAttemptId });
+  try {
+    await context.cloud.bucket.writeJson(recordPath(lane, attemptId, "spec.json"), spec, NO_GENERATION);
+    if (wanted.requestId) await rememberRequest(context, lane, wanted.requestId, attemptId);
+    // An abandoned launch's VM may have appeared since the decision. From here on, one that boots finds the lease taken.
+    const others = (await observeLane(context, lane, { except: attemptId })).attempts;
+    if (others.some((seen) => classify(seen).stage !== "ended" && !wanted.cancels.includes(seen.attemptId)))
+      throw contended(lane);
+    for (const id of new Set([...predecessors, ...others.map((seen) => seen.attemptId)]))
+      await release(context, lane, id, options);
+    await Promise.all([clearLeftoverDisk(context, lane, spec, options), storeSecrets(context, lane, spec)]);
+  } catch (error) {
+    await release(context, lane, attemptId, options).catch((undoing: Error) =>
+      context.warn(`The claim could not be undone: ${undoing.message}`, "claim_not_undone"),
+    );
+    throw error;
+  }
+}
+
+/** For a reconnect from a stack that does not know the attempt. It ends nothing. */
+export async function adopt(context: Context, lane: LaneId, spec: Spec): Promise<void> {
+  const { lease, generation } = await readLease(context.cloud.bucket, lane);
+  if (lease?.attemptId === spec.guest.attemptId && lease.held) return;
+  await takeLease(context, lane, spec, generation, { launcher: null, previousAttemptId: null });
+}
+
+export async function acknowledge(
+  { cloud }: Context,
+  lane: LaneId,
+  attemptId: string,
+  instanceId: string | null,
+): Promise<void> {
+  const { lease } = await readLease(cloud.bucket, lane);
+  // The guest makes the same check, and then runs nothing. A launch must not report it as started.
+  if (lease?.attemptId !== attemptId || !lease.held) throw contended(lane);
+  await cloud.bucket.writeJson(
+    recordPath(lane, attemptId, "ack.json"),
+    { format: 1, at: epochSeconds(), instanceId },
+    NO_GENERATION,
+  );
+}

@@ -1,0 +1,63 @@
+// What the lease's and the acknowledgement's commands do. Stacks keep these commands and their input, so neither may
+// ever change in a way that an older stack does not fit.
+import { z } from "zod";
+import { formatVersion } from "../../startup/contract/reports";
+import { LaneError } from "../../util/errors";
+import type { Surroundings } from "../../util/surroundings";
+import { connect } from "../context";
+import { parseStackName } from "../names";
+import { specSchema } from "../record/schemas";
+import { resolveSettings, variableLayer } from "../settings/sources";
+import { observeOne } from "../state/observe";
+import { classify, isFinal } from "../state/verdict";
+import { acknowledge, adopt, claim, claimSchema } from "./claim";
+import { release } from "./release";
+
+/**
+ * Set by the CLI, which ends live attempts itself, and only the one that it was asked to. A lease in the stack may be
+ * another's: one launched in the meantime, or the same lane's in another project. `refuse` then fails the step, so that
+ * the stack is kept; `leave` lets the stack go on without that attempt.
+ */
+export const IF_LIVE_VARIABLE = "LANES_IF_LIVE";
+
+const target = z.object({
+  format: formatVersion,
+  project: z.string(),
+  bucket: z.string(),
+  namePrefix: z.string(),
+  lane: z.string(),
+  attemptId: z.string(),
+});
+const creation = z.union([
+  z.object({ claim: claimSchema, folder: z.string(), force: z.boolean(), discardEvidence: z.boolean() }),
+  z.object({ adopt: specSchema }),
+]);
+const sighting = z.object({ instanceId: z.string().nullable() });
+
+export type LeaseInput = z.infer<typeof target> & z.infer<typeof creation>;
+export type AckInput = z.infer<typeof target> & z.infer<typeof sighting>;
+export type HookName = "claim" | "release" | "acknowledge";
+
+export async function runHook(name: string, input: unknown, surroundings: Surroundings): Promise<void> {
+  const { project, bucket, namePrefix, attemptId, ...rest } = target.parse(input);
+  const lane = parseStackName(rest.lane);
+  const context = connect(surroundings, { project, bucket }, namePrefix);
+  if (name === "claim") {
+    const wanted = creation.parse(input);
+    if ("adopt" in wanted) return adopt(context, lane, wanted.adopt);
+    return claim({ ...context, folder: wanted.folder }, lane, wanted.claim, wanted);
+  }
+  if (name === "acknowledge") return acknowledge(context, lane, attemptId, sighting.parse(input).instanceId);
+  if (name !== "release") throw new Error(`There is no hook ${name}`);
+  const ifLive = context.env[IF_LIVE_VARIABLE];
+  if (ifLive && !isFinal(classify(await observeOne(context, lane, attemptId)))) {
+    const live = `${attemptId}, which is live in the project ${project}`;
+    if (ifLive === "refuse") throw new LaneError("lane_relaunched", `The stack now holds ${live}, so it is kept.`);
+    return context.warn(
+      `This stack no longer tracks ${live}. It runs on. Give each project its own stateBackend.`,
+      "attempt_untracked",
+    );
+  }
+  // From the caller, never from the state: what was allowed at launch is not thereby allowed at teardown.
+  await release(context, lane, attemptId, resolveSettings([variableLayer(context.env, context.folder)]).options);
+}

@@ -1,0 +1,106 @@
+// The files that Lanes itself keeps in the bucket. The guest's are in startup/record.ts.
+import { z } from "zod";
+import { parseBody } from "../../cloud/http";
+import { NO_GENERATION, type Bucket } from "../../cloud/storage";
+import { guestInputSchema } from "../../startup/contract/input";
+import { formatOneOrTwo, formatVersion } from "../../startup/contract/reports";
+import { ATTEMPT_ID, stackName, type LaneId } from "../names";
+import { PROVISIONING_MODELS } from "../settings/options";
+
+const attemptId = z.string().regex(ATTEMPT_ID);
+const resourceName = z.string().regex(/^[a-z][-a-z0-9]*$/);
+
+/** `spec.json`: what was asked for and where it runs. A reconnect never changes it. Times are in epoch seconds. */
+export const specSchema = z.object({
+  format: formatOneOrTwo,
+  createdAt: z.number(),
+  instanceName: resourceName,
+  owner: z.string(),
+  workloadDigest: z.string(),
+  intent: z.string(),
+  zone: resourceName,
+  machineType: z.string(),
+  provisioningModel: z.enum(PROVISIONING_MODELS),
+  /** The warning that a Spot VM gets before its 30 s of shutdown begin. */
+  preemptionNoticeSeconds: z.number().default(0),
+  gpuCount: z.number(),
+  bootDiskGb: z.number(),
+  /** The machine on demand, and its disk. */
+  hourlyUsd: z.number().nullable(),
+  keepDiskSeconds: z.number(),
+  /** How long its VM may wait in Compute Engine's queue. */
+  queueSeconds: z.number(),
+  /** How many attempts just before it died in boot on the same kind of machine. */
+  earlierBootDeaths: z.number(),
+  /** Flags that the handle file repeats. */
+  asked: z.object({
+    gpus: z.number().nullable(),
+    timeBudgetHours: z.number().nullable(),
+    minRamGb: z.number().nullable(),
+    hydra: z.array(z.string()),
+  }),
+  guest: guestInputSchema,
+});
+export type Spec = z.infer<typeof specSchema>;
+
+/** `ack.json`: a launcher has seen this attempt's VM. */
+export const ackSchema = z.object({ format: formatVersion, at: z.number(), instanceId: z.string().nullable() });
+
+/** `teardown.json`: Lanes has removed this attempt's VM. */
+export const teardownSchema = z.object({
+  format: formatVersion,
+  at: z.number(),
+  /** By the janitor. A launch that never returned may then still come back for it. */
+  swept: z.boolean(),
+  /** Null when the VM had already gone. */
+  machineOffAt: z.number().nullable(),
+  /** What was known of the ending, for attempts whose guest could not write a result. */
+  verdict: z.object({
+    status: z.enum(["gate", "done", "dead"]),
+    currentPhase: z.string(),
+    reason: z.string(),
+    note: z.string(),
+  }),
+  /** The guest attributes, which go with the VM. */
+  attributes: z.record(z.string(), z.string()),
+});
+export type Teardown = z.infer<typeof teardownSchema>;
+
+export const launcherSchema = z.object({ host: z.string(), pid: z.number() });
+
+/** `lease.json`, one for each lane: its latest attempt. It is only ever written conditionally. */
+export const leaseSchema = z.object({
+  format: formatVersion,
+  attemptId: attemptId.nullable(),
+  /** Becomes the latest again if this attempt never gets a VM. */
+  previousAttemptId: attemptId.nullable(),
+  project: z.string(),
+  instanceName: resourceName,
+  held: z.boolean(),
+  /** Who is creating the VM, and until when a launcher on another host has to believe that. */
+  launcher: launcherSchema.extend({ since: z.number(), until: z.number() }).nullable(),
+});
+export type Lease = z.infer<typeof leaseSchema>;
+
+export const leasePath = (lane: LaneId): string => `${stackName(lane)}/lease.json`;
+export const recordPath = (lane: LaneId, attempt: string, file = ""): string => `${stackName(lane)}/${attempt}/${file}`;
+export const recordUrl = (bucket: string, lane: LaneId, attempt: string): string =>
+  `gs://${bucket}/${recordPath(lane, attempt)}`;
+
+export interface Leased {
+  lease?: Lease;
+  generation: string;
+}
+
+/** A lease is freed only after its attempt's teardown. One that fell back to the attempt before says nothing of that. */
+export const provesTeardown = (lease?: Lease): boolean =>
+  lease !== undefined && !lease.held && lease.attemptId !== lease.previousAttemptId;
+
+export async function readLease(bucket: Bucket, lane: LaneId): Promise<Leased> {
+  const object = await bucket.read(leasePath(lane));
+  if (!object) return { generation: NO_GENERATION };
+  return {
+    lease: parseBody(object.body, leaseSchema, `gs://${bucket.name}/${leasePath(lane)}`),
+    generation: object.generation,
+  };
+}

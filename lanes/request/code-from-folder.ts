@@ -1,0 +1,193 @@
+import { createHash } from "node:crypto";
+import { existsSync, lstatSync, readFileSync, realpathSync, statSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import * as tar from "tar";
+import type { Code } from "../../startup/contract/input";
+import { LaneError } from "../../util/errors";
+import { askGit, entriesOf, git } from "../../util/git";
+import { scratchFolder } from "../../util/scratch";
+import { lanesHome, type Surroundings } from "../../util/surroundings";
+import { contentsOfFolder, type CodeContents } from "./code-contents";
+import { listOf } from "./code-warnings";
+import { packGitData } from "./git-data";
+
+const SIZE_LIMIT = 1 << 30;
+/** The tool's own files, which change between two launches of one workload, and `.env`, which holds secrets. */
+const NEVER_SENT = [
+  /(^|\/)\.claude\/cache\/issue-[^/]*-handle\.json[^/]*$/,
+  /(^|\/)(lanes\.yaml|Pulumi\.issue-[^/]*\.yaml)$/,
+  /(^|\/)\.env(\.(?!example$|sample$|template$)[^/]*)?$/,
+];
+
+const LFS_POINTER = "version https://git-lfs.github.com/spec/v1\n";
+const LFS_POINTER_LIMIT = 1024;
+
+/** Paths within the code's folder. */
+interface Listing {
+  files: string[];
+  /** The folder itself, as "", if git tracks it, and each submodule or other checkout in it. */
+  repositories: string[];
+  uninitialised: string[];
+}
+
+function isTracked(folder: string): boolean {
+  return askGit(folder, "rev-parse", "--show-toplevel") !== undefined && !git(folder, ["check-ignore", "-q", "."]).ok;
+}
+
+/** Git reads .gitignore for us. Outside a checkout it is lent an empty repository to do so. */
+function listFiles(top: string, scratch: string, within: string, listing: Listing): void {
+  const folder = join(top, within);
+  const lent = isTracked(folder) ? [] : ["--git-dir", join(scratch, "empty.git"), "--work-tree", "."];
+  if (lent.length > 0) git(scratch, ["init", "-q", "--bare", "empty.git"]);
+  else if (within === "" || existsSync(join(folder, ".git"))) listing.repositories.push(within);
+  const listed = git(folder, [...lent, "ls-files", "-z", "--cached", "--others", "--exclude-standard"]);
+  if (!listed.ok) throw new LaneError("invalid_workdir", `The files in ${folder} cannot be listed: ${listed.error}.`);
+  for (const name of new Set(entriesOf(listed).map((entry) => entry.replace(/\/$/, "")))) {
+    // That is all that git lists within a submodule that has no checkout.
+    if (name === ".") {
+      listing.uninitialised.push(within);
+      continue;
+    }
+    const path = within ? `${within}/${name}` : name;
+    const found = lstatSync(join(folder, name), { throwIfNoEntry: false });
+    if (!found && name.includes("\uFFFD"))
+      throw new LaneError("invalid_workdir", `The name ${name} is not UTF-8. Rename or ignore it.`);
+    // A folder in the listing is a submodule or another checkout.
+    if (found?.isDirectory()) listFiles(top, scratch, path, listing);
+    else if (found?.isFile() || found?.isSymbolicLink()) listing.files.push(path);
+  }
+}
+
+function listCode(
+  folder: string,
+  scratch: string,
+  { env }: Surroundings,
+): Listing & { isSent: (name: string) => boolean } {
+  if (!statSync(folder, { throwIfNoEntry: false })?.isDirectory())
+    throw new LaneError("invalid_workdir", `--workdir ${folder} is not a folder.`);
+  const home = statSync(lanesHome(env), { throwIfNoEntry: false }) ? realpathSync(lanesHome(env)) : lanesHome(env);
+  const top = realpathSync(folder);
+  const isSent = (name: string): boolean =>
+    !NEVER_SENT.some((pattern) => pattern.test(name)) &&
+    !(home.startsWith(`${top}/`) && join(top, name).startsWith(`${home}/`));
+  const listing: Listing = { files: [], repositories: [], uninitialised: [] };
+  listFiles(folder, scratch, "", listing);
+  return { ...listing, files: [...new Set(listing.files)].filter(isSent).sort(), isSent };
+}
+
+/** What the checkout itself lacks, and so cannot send. */
+function warnOfGaps(
+  top: string,
+  { repositories, uninitialised }: Listing,
+  sent: Set<string>,
+  { warn }: Surroundings,
+): void {
+  if (uninitialised.length > 0) {
+    const note = `The submodule ${listOf(uninitialised)} is not checked out here, so it will be empty on the VM.`;
+    warn(`${note} Run \`git submodule update --init --recursive\`.`, "submodule_not_initialised");
+  }
+  const isPointer = (path: string): boolean => {
+    const found = lstatSync(join(top, path));
+    return (
+      found.isFile() &&
+      found.size < LFS_POINTER_LIMIT &&
+      readFileSync(join(top, path), "latin1").startsWith(LFS_POINTER)
+    );
+  };
+  const pointers = repositories
+    .flatMap((within) =>
+      entriesOf(git(join(top, within), ["ls-files", "-z", ":(attr:filter=lfs)"])).map((name) => join(within, name)),
+    )
+    .filter((path) => sent.has(path) && isPointer(path));
+  if (pointers.length > 0) {
+    const note = `Git LFS has not fetched ${listOf(pointers)} here, so the VM will get only pointers.`;
+    warn(`${note} Run \`git lfs pull\`, or pass --repo-branch to have the VM fetch the files.`, "lfs_pointers");
+  }
+}
+
+function checkSize(folder: string, files: string[]): void {
+  const sizes = files
+    .map((name) => ({ name, size: lstatSync(join(folder, name)).size }))
+    .sort((a, b) => b.size - a.size);
+  if (sizes.reduce((sum, { size }) => sum + size, 0) <= SIZE_LIMIT) return;
+  const largest = sizes.slice(0, 3).map(({ name }) => name);
+  throw new LaneError(
+    "code_too_large",
+    `The code in ${folder} is over 1 GiB. List data in .gitignore; the largest files are ${largest.join(", ")}.`,
+  );
+}
+
+/** Of the archive rather than the folder, which may have changed since. A secret in the code is found on the way. */
+async function digestArchive(file: string, secrets: Record<string, string>): Promise<string> {
+  const hash = createHash("sha256");
+  const reach = Math.max(0, ...Object.values(secrets).map((value) => Buffer.byteLength(value)));
+  let leak: string | undefined;
+  await tar.list({
+    file,
+    onReadEntry: (entry) => {
+      hash.update(JSON.stringify([entry.path, entry.linkpath ?? "", (entry.mode ?? 0) & 0o100, entry.size]));
+      let window = Buffer.alloc(0);
+      entry.on("data", (bytes: Buffer) => {
+        hash.update(bytes);
+        window = reach > 0 ? Buffer.concat([window.subarray(-reach), bytes]) : window;
+        const found = Object.entries(secrets).find(([, value]) => window.includes(value));
+        if (found)
+          leak ??= `${entry.path} holds the value of the secret ${found[0]}. Remove it, or list the file in .gitignore.`;
+      });
+    },
+  });
+  if (leak) throw new LaneError("secret_exposed", leak);
+  return hash.digest("hex");
+}
+
+const newScratch = (): string => scratchFolder(join(tmpdir(), "lanes-code-"));
+
+/** What `codeFromFolder` would send. */
+export const folderContents = (folder: string, surroundings: Surroundings): CodeContents =>
+  contentsOfFolder(folder, listCode(folder, newScratch(), surroundings).files);
+
+/** Packs a folder. `uploads` leads from names in the bucket to files, which last until this process ends. */
+export async function codeFromFolder(
+  folder: string,
+  secrets: Record<string, string>,
+  surroundings: Surroundings,
+): Promise<{ code: Code; contents: CodeContents; uploads?: Record<string, string> }> {
+  const scratch = newScratch();
+  const listing = listCode(folder, scratch, surroundings);
+  const { files, repositories, isSent } = listing;
+  const contents = contentsOfFolder(folder, files);
+  warnOfGaps(folder, listing, contents.files, surroundings);
+  if (files.length === 0) return { code: { kind: "empty" }, contents };
+  checkSize(folder, files);
+  const archive = join(scratch, "code.tar.gz");
+  const settings = { file: archive, cwd: folder, gzip: { level: 3 }, portable: true, strict: true };
+  // The prefix keeps tar from reading a name that begins with @ as another archive.
+  tar.create(
+    { ...settings, sync: true },
+    files.map((name) => `./${name}`),
+  );
+  const digest = await digestArchive(archive, secrets);
+  const gitData = join(scratch, "git.json.gz");
+  const gitDigest = packGitData(
+    gitData,
+    { top: folder, repositories, sent: contents.files },
+    secrets,
+    surroundings.warn,
+  );
+  const gitObject = gitDigest && `code/${gitDigest}.git.json.gz`;
+  const commit = repositories.includes("") ? askGit(folder, "rev-parse", "--verify", "HEAD") : undefined;
+  const changes = commit
+    ? git(folder, ["status", "--porcelain", "-z", "--untracked-files=all", "."]).output.split("\0")
+    : [];
+  const code: Code = {
+    kind: "archive",
+    digest,
+    object: `code/${digest}.tar.gz`,
+    ...(gitObject && { gitObject }),
+    commit: commit ?? null,
+    branch: (commit && askGit(folder, "branch", "--show-current")) ?? null,
+    localChanges: changes.some((change) => change !== "" && isSent(change.slice(3))),
+  };
+  return { code, contents, uploads: { [code.object]: archive, ...(gitObject && { [gitObject]: gitData }) } };
+}

@@ -1,0 +1,188 @@
+// Gathers what the cloud knows of a lane. Any failed lookup throws: unknown is not absent.
+import { hostname } from "node:os";
+import type { z } from "zod";
+import { isStopped, type Instance, type Operation } from "../../cloud/compute-resources";
+import { resultSchema, statusSchema, type Sentinel, type Status } from "../../startup/contract/reports";
+import { epochSeconds } from "../../util/clock";
+import { LaneError } from "../../util/errors";
+import { isProcessAlive } from "../../util/process";
+import type { Context } from "../context";
+import { attemptOf, instanceName, stackName, type LaneId } from "../names";
+import {
+  ackSchema,
+  readLease,
+  recordPath,
+  specSchema,
+  teardownSchema,
+  type Lease,
+  type Leased,
+  type Spec,
+  type Teardown,
+} from "../record/schemas";
+import { readAttributes } from "./attributes";
+
+/** One attempt, as seen at one moment. */
+export interface Observation {
+  lane: LaneId;
+  attemptId: string;
+  now: number;
+  instance?: Instance;
+  attributes: Record<string, string>;
+  spec?: Spec;
+  ack?: z.infer<typeof ackSchema>;
+  status?: Status;
+  result?: z.infer<typeof resultSchema>;
+  teardown?: Teardown;
+  /** Whether a launcher is still at work on it. */
+  launching: boolean;
+  /** What was done to its VM. Read only when the guest has left no word. */
+  operations: Operation[];
+}
+
+/** The guest's latest word on itself. */
+export const latestStatus = ({ result, status }: Observation): Status | undefined => result?.status ?? status;
+
+export const sentinelsOf = (seen: Observation): Sentinel[] => latestStatus(seen)?.sentinels ?? [];
+
+export interface LaneView {
+  lease?: Lease;
+  leaseGeneration: string;
+  /** The attempt that the lane's name means. */
+  current?: Observation;
+  /** That one, and any other that still has a VM. */
+  attempts: Observation[];
+  /** VMs with the lane's name that Lanes did not make. */
+  foreign: Instance[];
+}
+
+/** How far our clock may be ahead of Google's. */
+const CLOCK_SKEW_SECONDS = 2;
+const HEARTBEAT_SLACK_SECONDS = 5;
+
+function isLaunching(lease: Lease | undefined, attemptId: string): boolean {
+  const launcher = lease?.attemptId === attemptId && lease.held ? lease.launcher : null;
+  if (!launcher || epochSeconds() > launcher.until) return false;
+  return launcher.host !== hostname() || isProcessAlive(launcher.pid);
+}
+
+async function operationsOf(
+  { cloud }: Context,
+  { spec, instance, ack }: Omit<Observation, "operations">,
+): Promise<Operation[]> {
+  const place = instance ?? (spec && { zone: spec.zone, name: spec.instanceName });
+  const all = place ? await cloud.compute.operationsOn(place) : [];
+  const since = (spec?.createdAt ?? Infinity) - CLOCK_SKEW_SECONDS;
+  const inserts = all.filter((each) => each.operationType === "insert" && Date.parse(each.insertTime) / 1000 >= since);
+  // A predecessor's insert may lie within the skew, so one that is surely later is preferred.
+  const insert =
+    inserts.find((each) => Date.parse(each.insertTime) / 1000 >= since + CLOCK_SKEW_SECONDS) ?? inserts.at(-1);
+  const id = instance?.id ?? ack?.instanceId ?? insert?.targetId;
+  return all.filter((each) => id !== undefined && each.targetId === id);
+}
+
+type RecordFiles = Pick<Observation, "spec" | "ack" | "status" | "teardown" | "result">;
+
+type Read = <T>(file: string, schema: z.ZodType<T>) => Promise<T | undefined>;
+
+async function readRecord(read: Read): Promise<RecordFiles> {
+  const [spec, ack, status, teardown, result] = await Promise.all([
+    read("spec.json", specSchema),
+    read("ack.json", ackSchema),
+    read("status.json", statusSchema),
+    read("teardown.json", teardownSchema),
+    read("result.json", resultSchema),
+  ]);
+  return { spec, ack, status, teardown, result };
+}
+
+/** For an attempt that was not torn down. While it has a VM or a result, its verdict depends on no other file. */
+async function skimRecord(read: Read, hasVm: boolean): Promise<RecordFiles> {
+  const [spec, result, status] = await Promise.all([
+    read("spec.json", specSchema),
+    read("result.json", resultSchema),
+    hasVm ? read("status.json", statusSchema) : undefined,
+  ]);
+  return hasVm || result ? { spec, result, status } : readRecord(read);
+}
+
+export interface Known {
+  /** The attempt's VM, if a listing made just before had it. */
+  listed?: Instance;
+  lease?: Lease;
+  /** Read only what the verdict needs, which leaves `ack` unknown. For reports on many lanes, never for acting on one. */
+  skim?: boolean;
+}
+
+export async function observeAttempt(
+  context: Context,
+  lane: LaneId,
+  attemptId: string,
+  { listed, lease, skim }: Known = {},
+): Promise<Observation> {
+  const { bucket, compute } = context.cloud;
+  const read: Read = (file, schema) => bucket.readJson(recordPath(lane, attemptId, file), schema);
+  const maySkim = skim && (listed !== undefined || (lease?.held && lease.attemptId === attemptId));
+  const files = await (maySkim ? skimRecord(read, listed !== undefined) : readRecord(read));
+  const { spec, ack, status, teardown, result: firstResult } = files;
+  const launching = !ack && isLaunching(lease, attemptId);
+  let [instance, result] = [listed, firstResult];
+  // The reads above were not one instant: since then a VM may have appeared, or saved and gone.
+  if (!result && !instance && spec && !teardown) {
+    const found = await compute.findInstance({ zone: spec.zone, name: spec.instanceName });
+    if (found && attemptOf(found)?.attemptId === attemptId) instance = found;
+  }
+  const heartbeatDue = (status?.heartbeatAt ?? 0) + (spec?.guest.seconds.heartbeat ?? 0) + HEARTBEAT_SLACK_SECONDS;
+  const recordIsCurrent = result !== undefined || (instance?.status === "RUNNING" && epochSeconds() < heartbeatDue);
+  const attributes = instance && !recordIsCurrent ? await readAttributes(context, instance) : {};
+  if (!recordIsCurrent) result = await read("result.json", resultSchema);
+  const seen = { lane, attemptId, now: epochSeconds(), instance, spec, ack, status, result, teardown, launching };
+  const known = { ...seen, attributes: { ...teardown?.attributes, ...attributes } };
+  const needsCause = !result && !teardown && (!instance || isStopped(instance.status));
+  return { ...known, operations: needsCause ? await operationsOf(context, known) : [] };
+}
+
+export interface LaneChoice {
+  /** An earlier attempt. */
+  attemptId?: string;
+  /** An attempt that the caller knows, and that is left out. */
+  except?: string;
+  /** For a report on many lanes: the project's VMs by name, and the lane's lease. Its attempts are then skimmed. */
+  survey?: { vms: Map<string, Instance[]>; leased: Leased };
+}
+
+export async function observeLane(context: Context, lane: LaneId, choice: LaneChoice = {}): Promise<LaneView> {
+  const { survey } = choice;
+  const named = async (name: string): Promise<Instance[]> =>
+    (survey ? (survey.vms.get(name) ?? []) : await context.cloud.compute.listInstances(`name = "${name}"`)).filter(
+      (vm) => vm.name === name,
+    );
+  const usualName = instanceName(context.namePrefix, lane);
+  const [{ lease, generation }, vms] = await Promise.all([
+    survey?.leased ?? readLease(context.cloud.bucket, lane),
+    named(usualName),
+  ]);
+  if (lease?.held && lease.project !== context.site.project) {
+    throw new LaneError(
+      "wrong_project",
+      `${stackName(lane)} in this bucket belongs to the project ${lease.project}. Pass --project ${lease.project}.`,
+    );
+  }
+  if (lease && lease.instanceName !== usualName) vms.push(...(await named(lease.instanceName)));
+  const owned = new Map<string, Instance>();
+  for (const vm of vms) {
+    const found = attemptOf(vm);
+    if (found && stackName(found.lane) === stackName(lane)) owned.set(found.attemptId, vm);
+  }
+  const currentId = choice.attemptId ?? (lease?.held ? lease.attemptId : ([...owned.keys()][0] ?? lease?.attemptId));
+  const ids = new Set([...(currentId ? [currentId] : []), ...owned.keys()]);
+  ids.delete(choice.except ?? "");
+  const attempts = await Promise.all(
+    [...ids].map((id) => observeAttempt(context, lane, id, { listed: owned.get(id), lease, skim: Boolean(survey) })),
+  );
+  const foreign = vms.filter((vm) => ![...owned.values()].includes(vm));
+  return { lease, leaseGeneration: generation, current: attempts[0], attempts, foreign };
+}
+
+export async function observeOne(context: Context, lane: LaneId, attemptId: string): Promise<Observation> {
+  return (await observeLane(context, lane, { attemptId })).current as Observation;
+}

@@ -1,0 +1,141 @@
+// An attempt's facts as commands print them. A field that we cannot know is null.
+import type { Code } from "../../startup/contract/input";
+import { isoTime } from "../../util/clock";
+import { roundUsd } from "../capacity/machines";
+import { laneFlags, stackName } from "../names";
+import { recordUrl } from "../record/schemas";
+import type { KeptDisk } from "./kept-disk";
+import { latestStatus, type Observation } from "./observe";
+import { heartbeatAt, isCloudsFault, isFinal, type Verdict } from "./verdict";
+
+/** What the old dispatcher prints for an age that it does not know. */
+const UNKNOWN_AGE = 1_000_000_000;
+const QUIET_LOG_SECONDS = 1_800;
+
+export function deadlineOf({ instance, spec }: Observation): string | null {
+  const enforced = instance?.resourceStatus?.scheduling?.terminationTimestamp;
+  if (enforced) return new Date(enforced).toISOString();
+  return spec ? isoTime(spec.createdAt + spec.guest.seconds.maxRun) : null;
+}
+
+export const worstCaseUsd = (hourlyUsd: number | null, maxRunSeconds: number): number | null =>
+  hourlyUsd && roundUsd((hourlyUsd * maxRunSeconds) / 3_600);
+
+export function describeCode(code: Code): string {
+  if (code.kind === "empty") return "none; the workload starts in an empty folder";
+  if (code.kind === "git") return `${code.branch} at ${code.commit.slice(0, 12)} of ${code.repo}`;
+  const files = `files ${code.digest.slice(0, 12)}`;
+  if (!code.commit) return files;
+  return `${code.branch ?? "HEAD"} at ${code.commit.slice(0, 12)}${code.localChanges ? " with local changes" : ""} (${files})`;
+}
+
+function missingEvidence(verdict: Verdict): { path: string; reason: string }[] {
+  if (verdict.stage !== "ended" || !verdict.unsaved) return [];
+  return verdict.ending?.missing.length
+    ? verdict.ending.missing
+    : [{ path: "*", reason: "no manifest arrived, so any file may be missing" }];
+}
+
+function advice(seen: Observation, verdict: Verdict, keptDisk: KeptDisk | null): string {
+  const flags = laneFlags(seen.lane);
+  const lines = [verdict.note];
+  if (verdict.ending?.persist === "skipped_no_token")
+    lines.push("THE VM HAD NO CREDENTIALS, so nothing could be saved; check the setting serviceAccount.");
+  if (keptDisk)
+    lines.push(
+      `NOT ALL EVIDENCE IS SAVED. The ${keptDisk.kind} is kept until ${keptDisk.expires_at}; run \`lanes rescue ${flags} --attempt ${seen.attemptId}\`.`,
+    );
+  else if (verdict.stage === "ended" && verdict.unsaved) lines.push("NOT ALL EVIDENCE IS SAVED, and no disk is left.");
+  if (verdict.ending?.hub && verdict.ending.hub !== "ok")
+    lines.push(`The copy to the Hub is incomplete (${verdict.ending.hub}).`);
+  if (verdict.status === "gate" && !seen.teardown) lines.push(`Run \`lanes park ${flags}\`.`);
+  if (isCloudsFault(verdict.reason) && latestStatus(seen)?.workloadStartedAt)
+    lines.push(`To go on from what it saved, launch with --resume-from ${seen.attemptId}.`);
+  const held = verdict.stage === "live" && seen.status?.checkpointHeldBy;
+  if (held)
+    lines.push(
+      `A CHECKPOINT IS NOT BEING COPIED, because ${held} is always open or changing. Move it, or --exclude it.`,
+    );
+  const errors = latestStatus(seen)?.sentinelErrors ?? [];
+  lines.push(...errors.map(({ name, problem }) => `The sentinel ${name} is not valid: ${problem}.`));
+  return lines.filter(Boolean).join(" ");
+}
+
+export type Summary = ReturnType<typeof summarize>;
+
+// eslint-disable-next-line @typescript-eslint/explicit-function-return-type -- the literal is the type's definition
+export function summarize(bucket: string, seen: Observation, verdict: Verdict, keptDisk: KeptDisk | null) {
+  const { instance, spec, lane, attemptId } = seen;
+  const status = latestStatus(seen);
+  const ageOf = (time: number | null | undefined): number | null =>
+    time ? Math.max(0, Math.round(seen.now - time)) : null;
+  const logAge = ageOf(status?.logModifiedAt);
+  const missing = missingEvidence(verdict);
+  return {
+    ok: true,
+    issue: lane.issue,
+    lane_suffix: lane.suffix ?? null,
+    lane: stackName(lane),
+    attempt_id: attemptId,
+    status: verdict.status,
+    final: isFinal(verdict),
+    reason: verdict.reason,
+    note: advice(seen, verdict, keptDisk) || null,
+    warnings: status?.warnings ?? [],
+    phase: verdict.phase,
+    current_phase: verdict.currentPhase,
+    progress: status?.progress ?? null,
+    exit_code: verdict.ending?.exitCode ?? null,
+    gate: verdict.status === "gate" ? (verdict.ending?.gate ?? null) : null,
+    sentinels: status?.sentinels ?? [],
+    sentinel_errors: status?.sentinelErrors ?? [],
+    sentinels_processed: status?.sentinels.length ?? 0,
+    persist: verdict.ending?.persist ?? seen.attributes.persist ?? (verdict.phase === "saving" ? "attempted" : null),
+    missing,
+    missing_count: verdict.ending?.missingCount ?? (missing.length > 0 ? null : 0),
+    kept_disk: keptDisk,
+    hub_persist: verdict.ending?.hub ?? null,
+    resumed_from: status?.resumedFrom ?? null,
+    checkpoint_at: status?.checkpointAt ? isoTime(status.checkpointAt) : null,
+    instance_name: instance?.name ?? spec?.instanceName ?? null,
+    instance_status: instance?.status ?? null,
+    zone: instance?.zone ?? spec?.zone ?? null,
+    machine_type: instance?.machineType ?? spec?.machineType ?? null,
+    owner: spec?.owner ?? null,
+    deadline: deadlineOf(seen),
+    record_url: recordUrl(bucket, lane, attemptId),
+    heartbeat_sec_ago: ageOf(heartbeatAt(seen)),
+    pid_alive: verdict.stage === "live" && (status?.workloadAlive ?? false),
+    last_log_mtime_sec_ago: logAge ?? UNKNOWN_AGE,
+    log_tail_excerpt: status?.logTail ?? "",
+    gpu_util: status?.gpuUtil?.join(",") ?? null,
+    gpu_idle_sec: typeof status?.gpuIdleSeconds === "number" ? Math.round(status.gpuIdleSeconds) : null,
+    stall_reason: verdict.status === "stalled" ? verdict.reason : null,
+    next_interval: (logAge ?? 0) > QUIET_LOG_SECONDS ? 1_800 : 540,
+  };
+}
+
+/** The old dispatcher's fields, as they are when nothing is known. Every poll result starts from these. */
+export const UNKNOWN_FIELDS = {
+  attempt_id: null,
+  exit_code: null,
+  gate: null,
+  sentinels: [],
+  warnings: [],
+  persist: null,
+  new_milestone: false,
+  last_log_mtime_sec_ago: UNKNOWN_AGE,
+  pid_alive: null,
+  log_tail_excerpt: "",
+  sentinels_processed: 0,
+  phase_log_mtime_sec_ago: UNKNOWN_AGE,
+  shard_log_mtime_sec_ago: UNKNOWN_AGE,
+  gpu_util: null,
+  next_interval: 540,
+  stall_reason: null,
+  post_done_phase_advisory_posted: null,
+  post_done_phase_lines: null,
+  gcp_gpu_idle_advisory_posted: null,
+  gcp_gpu_idle_escalation_posted: null,
+  gcp_gpu_width_advisory_posted: null,
+};

@@ -1,0 +1,85 @@
+// What an earlier fetch left in the folder must not pass for part of this one. It is moved aside, and never deleted.
+import { existsSync, lstatSync, mkdirSync, mkdtempSync, readdirSync, readFileSync, renameSync } from "node:fs";
+import { join } from "node:path";
+import writeFileAtomic from "write-file-atomic";
+import { z } from "zod";
+import { ATTEMPT_ID } from "../../lanes/names";
+import { formatVersion } from "../../startup/contract/reports";
+import { LaneError } from "../../util/errors";
+import type { Surroundings } from "../../util/surroundings";
+
+const MARK = ".lanes-fetched.json";
+const EARLIER = "earlier";
+/** All that a fetch puts at the top of its folder. Anything else there is the user's. */
+const RECORD_NAMES =
+  /^(outputs|external|checkpoint|worker_logs|sentinels|packs|renamed|unpushed\.bundle|(workload(_tail|_so_far)?|setup|(crash_)?persist_transcript)\.log|(spec|ack|status|result|(hub_)?manifest|checkpoint|teardown|decision|(done|crash)_report)\.json)$/;
+
+const attemptId = z.string().regex(ATTEMPT_ID);
+const markSchema = z.object({ format: formatVersion, attemptId, snapshotAt: z.number().nullable() });
+type Mark = z.infer<typeof markSchema>;
+const unmarked = (id: string): Mark => ({ format: 1, attemptId: id, snapshotAt: null });
+/** Version 0.1.0 left no mark, but one of these files. */
+const SOURCES: [string, z.ZodType<Mark>][] = [
+  [MARK, markSchema],
+  ["spec.json", z.object({ guest: z.object({ attemptId }) }).transform(({ guest }) => unmarked(guest.attemptId))],
+  ...["done_report.json", "crash_report.json"].map((name): [string, z.ZodType<Mark>] => [
+    name,
+    z.object({ attempt_id: attemptId }).transform((report) => unmarked(report.attempt_id)),
+  ]),
+];
+
+function readMark(folder: string): Mark | undefined {
+  for (const [name, schema] of SOURCES.filter(([each]) => existsSync(join(folder, each)))) {
+    try {
+      return schema.parse(JSON.parse(readFileSync(join(folder, name), "utf8")));
+    } catch (error) {
+      // A file with one of the other names may be the user's own.
+      if (name === MARK)
+        throw new LaneError(
+          "invalid_folder",
+          `${join(folder, MARK)} cannot be read (${(error as Error).name}). Fetch into another folder.`,
+        );
+    }
+  }
+  return undefined;
+}
+
+function moveAside(folder: string, names: string[], label: string): string {
+  const parent = join(folder, EARLIER);
+  if (lstatSync(parent, { throwIfNoEntry: false })?.isDirectory() === false)
+    throw new LaneError(
+      "invalid_folder",
+      `${folder} holds an earlier fetch, and ${parent} is not a folder. Fetch into another.`,
+    );
+  mkdirSync(parent, { recursive: true });
+  const target = existsSync(join(parent, label)) ? mkdtempSync(join(parent, `${label}-`)) : join(parent, label);
+  mkdirSync(target, { recursive: true });
+  for (const name of names) renameSync(join(folder, name), join(target, name));
+  return target;
+}
+
+/** Call it before anything is written. `snapshotAt` is when the snapshot that is about to be fetched was taken. */
+export function claimFolder({ warn }: Surroundings, folder: string, wanted: Omit<Mark, "format">): void {
+  const found = readMark(folder);
+  if (found && found.attemptId !== wanted.attemptId) {
+    // The files that name the attempt go last, so that a fetch which is killed here finds them again.
+    const names = readdirSync(folder).filter((name) => RECORD_NAMES.test(name));
+    const isSource = (name: string): number => Number(SOURCES.some(([source]) => source === name));
+    const target = moveAside(
+      folder,
+      names.toSorted((a, b) => isSource(a) - isSource(b)),
+      found.attemptId,
+    );
+    warn(`${folder} held the record of ${found.attemptId}, which is now in ${target}.`, "earlier_fetch_moved");
+  } else if (
+    found &&
+    wanted.snapshotAt !== null &&
+    found.snapshotAt !== wanted.snapshotAt &&
+    existsSync(join(folder, "checkpoint"))
+  ) {
+    const target = moveAside(folder, ["checkpoint"], found.attemptId);
+    warn(`${folder} held an older snapshot, which is now in ${target}.`, "earlier_fetch_moved");
+  }
+  const snapshotAt = wanted.snapshotAt ?? (found?.attemptId === wanted.attemptId ? found.snapshotAt : null);
+  writeFileAtomic.sync(join(folder, MARK), JSON.stringify({ format: 1, ...wanted, snapshotAt } satisfies Mark));
+}

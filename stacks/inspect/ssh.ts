@@ -1,0 +1,33 @@
+import { spawn } from "node:child_process";
+import { once } from "node:events";
+import { stackName } from "../../lanes/names";
+import { LaneError } from "../../util/errors";
+import { commandLine } from "../../util/shell";
+import { observeTarget, type Session, type Target } from "../session";
+
+/** Opens a shell, or runs `argv`, on the lane's VM. Returns gcloud's exit status. */
+export async function ssh(session: Session, target: Target, argv: string[]): Promise<number> {
+  const { instance, lane } = await observeTarget(session, target);
+  if (instance?.status !== "RUNNING") {
+    throw new LaneError(
+      "no_running_vm",
+      `${stackName(lane)} has no running VM. Use \`lanes logs\` or \`lanes fetch\` for what it left.`,
+    );
+  }
+  const hasExternalIp = instance.networkInterfaces.some(({ accessConfigs }) =>
+    accessConfigs.some(({ natIP }) => natIP),
+  );
+  const args = [
+    ...["compute", "ssh", instance.name, `--project=${session.site.project}`, `--zone=${instance.zone}`],
+    ...(hasExternalIp ? [] : ["--tunnel-through-iap"]),
+    ...(argv.length > 0 ? [`--command=${commandLine(argv)}`] : []),
+  ];
+  const child = spawn("gcloud", args, { env: session.env, stdio: "inherit" });
+  await once(child, "exit").catch((error: Error) => {
+    throw new LaneError(
+      "gcloud_missing",
+      `gcloud could not be started (${error.message}). Install the Google Cloud CLI.`,
+    );
+  });
+  return child.exitCode ?? 255;
+}

@@ -1,0 +1,191 @@
+// What the audit makes of each thing in the project. These are pure functions; audit.ts reads and acts.
+import { isStopped, type Disk, type Instance, type Snapshot } from "../../cloud/compute-resources";
+import type { Secret } from "../../cloud/secret-manager";
+import { describeMachine, roundUsd, storageHourlyUsd } from "../../lanes/capacity/machines";
+import { attemptOf, stackName } from "../../lanes/names";
+import { diskExpiry, snapshotExpiry } from "../../lanes/state/kept-disk";
+import type { Observation } from "../../lanes/state/observe";
+import { classify } from "../../lanes/state/verdict";
+import { isoTime } from "../../util/clock";
+import { isDead, type Lock } from "../engine/locks";
+
+export type Action = "skipped" | "would-delete" | "deleted" | "delete-failed" | "would-escalate" | "escalated";
+
+export interface AuditRecord {
+  kind: "instance" | "disk" | "snapshot" | "secret" | "stack" | "lock";
+  name: string;
+  zone: string | null;
+  status: string | null;
+  created_at: string;
+  age_seconds: number;
+  lane: string | null;
+  attempt_id: string | null;
+  phase: string | null;
+  /** Null when nothing is wrong with it. */
+  reason: string | null;
+  classification: "managed" | "unmanaged";
+  action: Action;
+  /** An estimate, or null where the price is not known. */
+  hourly_usd: number | null;
+  expires_at: string | null;
+  note: string | null;
+}
+
+export interface AuditLimits {
+  /** For VMs without a run limit of their own. */
+  maxAgeHours: number;
+  /** For the old dispatcher's VMs, which publish a terminal phase before they save. */
+  terminalPhaseMaxAgeMin: number;
+}
+
+export const DEFAULT_LIMITS: AuditLimits = { maxAgeHours: 192, terminalPhaseMaxAgeMin: 10 };
+const OVERDUE_SECONDS = 3_600;
+
+function base(
+  kind: AuditRecord["kind"],
+  resource: { name: string; labels: Record<string, string>; zone?: string },
+  createdAt: string,
+  now: number,
+): AuditRecord {
+  const owner = attemptOf(resource);
+  return {
+    kind,
+    name: resource.name,
+    zone: resource.zone ?? null,
+    status: null,
+    created_at: createdAt,
+    age_seconds: Math.round(now - Date.parse(createdAt) / 1000),
+    lane: owner ? stackName(owner.lane) : null,
+    attempt_id: owner?.attemptId ?? null,
+    phase: null,
+    reason: null,
+    classification: owner ? "managed" : "unmanaged",
+    action: "skipped",
+    hourly_usd: null,
+    expires_at: null,
+    note: null,
+  };
+}
+
+/** Only what is provably ours is ever deleted. */
+const stale = (record: AuditRecord, reason: string, note: string): AuditRecord => ({
+  ...record,
+  reason,
+  note,
+  action: record.classification === "managed" ? "would-delete" : "would-escalate",
+});
+
+function keptUntil(record: AuditRecord, expiry: number, now: number): AuditRecord {
+  const kept = { ...record, expires_at: isoTime(expiry) };
+  if (now >= expiry) return stale(kept, "evidence-expired", "It holds unsaved evidence, and its time is up.");
+  return {
+    ...kept,
+    reason: "unsaved-evidence",
+    note: "It holds unsaved evidence. Run `lanes rescue` before it expires.",
+  };
+}
+
+/** `seen` is absent for a VM that is not a lane's own: a foreign one, or a rescue's. */
+export function judgeInstance(
+  vm: Instance,
+  disks: Disk[],
+  seen: Observation | undefined,
+  limits: AuditLimits,
+  now: number,
+): AuditRecord {
+  const attached = disks.filter((disk) => disk.zone === vm.zone && vm.disks.some(({ source }) => source === disk.name));
+  const storage = attached.reduce((sum, disk) => sum + storageHourlyUsd(disk.type, disk.sizeGb), 0);
+  const machine = isStopped(vm.status) ? 0 : describeMachine(vm.machineType).hourlyUsd;
+  const verdict = seen && classify(seen);
+  const record = {
+    ...base("instance", vm, vm.creationTimestamp, now),
+    status: vm.status,
+    phase: verdict?.phase ?? null,
+    hourly_usd: machine === null ? null : roundUsd(machine + storage),
+  };
+  if (verdict?.stage === "saving") return record;
+  if (verdict?.reason === "queue_timeout") return stale(record, "queue-timeout", "It has been queued for too long.");
+  if (seen && verdict?.stage === "ended") {
+    if (isStopped(vm.status))
+      return verdict.unsaved
+        ? keptUntil(record, diskExpiry(seen), now)
+        : stale(record, "stopped", "It has saved and stopped, and its disk still bills.");
+    if (!seen.spec && record.age_seconds < limits.terminalPhaseMaxAgeMin * 60) return record;
+    const isSilent = verdict.currentPhase === "terminal_workload_wedged";
+    return stale(
+      record,
+      isSilent ? "silent" : "terminal-phase",
+      isSilent ? String(verdict.note) : "Its work has ended, yet it is RUNNING.",
+    );
+  }
+  if (record.classification === "managed" && isStopped(vm.status))
+    return stale(record, "stopped", "A rescue left it behind.");
+  const ownLimit = vm.scheduling.maxRunDuration?.seconds;
+  const limit = ownLimit ? ownLimit + OVERDUE_SECONDS : limits.maxAgeHours * 3_600;
+  const runningFor = now - Date.parse(vm.lastStartTimestamp ?? vm.creationTimestamp) / 1000;
+  return runningFor > limit ? stale(record, "age", "It is older than its limit.") : record;
+}
+
+/** A disk without a VM may hold anything, so it is kept for `keepSeconds` from when it lost its VM. */
+export function judgeOrphanDisk(disk: Disk, keepSeconds: number, now: number): AuditRecord {
+  const record = {
+    ...base("disk", disk, disk.creationTimestamp, now),
+    hourly_usd: roundUsd(storageHourlyUsd(disk.type, disk.sizeGb)),
+  };
+  const orphan = stale(record, "orphan-disk", "No VM uses it.");
+  const expiry = Date.parse(disk.lastDetachTimestamp ?? disk.creationTimestamp) / 1000 + keepSeconds;
+  return record.classification === "managed" && now < expiry
+    ? { ...orphan, action: "skipped", expires_at: isoTime(expiry) }
+    : orphan;
+}
+
+export function judgeSnapshot(snapshot: Snapshot, now: number): AuditRecord {
+  const record = base("snapshot", snapshot, snapshot.creationTimestamp, now);
+  const priced = {
+    ...record,
+    status: snapshot.status,
+    hourly_usd: roundUsd(storageHourlyUsd("snapshot", snapshot.diskSizeGb)),
+  };
+  return keptUntil(priced, snapshotExpiry(snapshot), now);
+}
+
+export function judgeSecret(secret: Secret, isNeeded: boolean, now: number): AuditRecord {
+  const record = { ...base("secret", secret, secret.createTime, now), hourly_usd: 0 };
+  return isNeeded ? record : stale(record, "orphan-secret", "Its attempt has ended.");
+}
+
+function stateRecord(kind: "stack" | "lock", stack: string, since: number, now: number): AuditRecord {
+  return {
+    ...base(kind, { name: stack, labels: {} }, isoTime(since), now),
+    lane: stack,
+    classification: "managed",
+    hourly_usd: 0,
+  };
+}
+
+/** For a stack whose lane has no VM, and no launch under way. A gate's is left for `park`, which its caller expects to run. */
+export function judgeIdleStack(stack: string, seen: Observation | undefined, now: number): AuditRecord {
+  const verdict = seen && classify(seen);
+  const record = {
+    ...stateRecord("stack", stack, seen?.spec?.createdAt ?? now, now),
+    attempt_id: seen?.attemptId ?? null,
+    phase: verdict?.phase ?? null,
+  };
+  const idle = stale(record, "stack-without-vm", "It bills nothing, and its record outlasts it.");
+  return verdict?.status === "gate" && !seen?.teardown ? { ...idle, action: "skipped" } : idle;
+}
+
+export function judgeLock(stack: string, lock: Lock, now: number): AuditRecord {
+  const record = { ...stateRecord("lock", stack, now - lock.ageSeconds, now), note: `Held by ${lock.holder}.` };
+  return isDead(lock) ? stale(record, "stale-lock", `Left by ${lock.holder}.`) : record;
+}
+
+/** The lane runs on regardless, and the same launch again adopts it. */
+export const withoutStack = (record: AuditRecord): AuditRecord =>
+  record.reason
+    ? record
+    : {
+        ...record,
+        reason: "vm-without-stack",
+        note: "The backend has no stack for it. Lanes can still poll and end it.",
+      };

@@ -1,0 +1,36 @@
+// A launch that follows an attempt which the cloud ended: it goes on from there, or says how to.
+import type { Context } from "../../lanes/context";
+import { workloadDigest, type Request } from "../../lanes/request/request";
+import { resumeAfter } from "../../lanes/request/resume";
+import { latestStatus, observeAttempt, type LaneView } from "../../lanes/state/observe";
+import { classify, isCloudsFault } from "../../lanes/state/verdict";
+
+/** `isRetrying` is for `--retries`, whose first run may have died with the laptop before it could retry. */
+export async function afterInterruption(
+  context: Context,
+  request: Request,
+  { current, lease }: LaneView,
+  isRetrying: boolean,
+): Promise<Request> {
+  const { lane, options } = request;
+  const before = current && classify(current).stage === "unborn" ? lease?.previousAttemptId : undefined;
+  const last = before ? await observeAttempt(context, lane, before) : current;
+  const reason = last && classify(last).reason;
+  if (!last?.spec || !isCloudsFault(reason)) return request;
+  const { guest } = last.spec;
+  // The same command, with the same --resume-from, asks for that work to go on, and not for it to start over.
+  if (options.resumeFrom !== undefined && !guest.resumeFrom.includes(options.resumeFrom)) return request;
+  const ended = `${last.attemptId} ended as ${reason}`;
+  const isSame = last.spec.workloadDigest === workloadDigest(request) && last.spec.owner === request.owner;
+  if (isRetrying && isSame) {
+    context.warn(`${ended}, so this launch resumes it. To start over, launch without --retries.`, "resuming");
+    return { ...request, options: { ...options, resumeFrom: await resumeAfter(context, lane, guest, options) } };
+  }
+  if (!latestStatus(last)?.workloadStartedAt) return request;
+  const why = isRetrying ? ", since the code or the command has changed" : "";
+  context.warn(
+    `${ended}, and this launch does not resume it${why}. To do so, pass --replace --resume-from ${last.attemptId}.`,
+    "not_resumed",
+  );
+  return request;
+}

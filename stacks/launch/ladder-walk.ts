@@ -1,0 +1,249 @@
+// Tries one rung after another until a VM runs, and says truthfully what came of it.
+import { buildLadder, type Rung } from "../../lanes/capacity/ladder";
+import { release } from "../../lanes/lifecycle/release";
+import { laneFlags, regionOf } from "../../lanes/names";
+import { workloadDigest, type Request } from "../../lanes/request/request";
+import { bootDeaths, isBootLoop, reorder, type PastAttempt } from "../../lanes/state/history";
+import { observeOne, type Observation } from "../../lanes/state/observe";
+import { classify, isFinal } from "../../lanes/state/verdict";
+import { formatDuration } from "../../util/duration";
+import { EXIT, infraError, LaneError } from "../../util/errors";
+import { pause } from "../../util/surroundings";
+import type { Warning } from "../../util/warnings";
+import { handleOf } from "../compat/handle";
+import type { EngineRun } from "../engine/run";
+import type { Stack } from "../engine/stack";
+import { runUpdate } from "../engine/update";
+import type { Session } from "../session";
+import { announceLaunch, saveHandle, type Announcement, type LaunchOutcome } from "./result";
+
+export type LaunchResult = Announcement & { rungs_tried?: TriedRung[]; warnings: Warning[] };
+
+interface Problem {
+  outcome: "stockout" | "quota" | "not_offered" | "queue_timeout" | "boot_loop" | "error";
+  detail: string;
+}
+
+interface TriedRung extends Problem {
+  machine_type: string;
+  provisioning_model: string;
+  zone: string;
+}
+
+/** Updates that may fail, for a cause that the next one can find gone, before the launch does. */
+const SECOND_CHANCES = 3;
+const LONGEST_PAUSE_MS = 60_000;
+
+/** By the operation's code, which Google's provider leaves out of its message. */
+function capacityProblem(seen: Observation, { output }: EngineRun): Problem | undefined {
+  const failure = seen.operations.find(({ operationType }) => operationType === "insert")?.error?.errors[0];
+  if (failure?.code.startsWith("ZONE_RESOURCE_POOL_EXHAUSTED")) return { outcome: "stockout", detail: failure.message };
+  if (failure?.code === "QUOTA_EXCEEDED") return { outcome: "quota", detail: failure.message };
+  const { reason, note } = classify(seen);
+  if (reason === "queue_timeout") return { outcome: "queue_timeout", detail: String(note) };
+  if (reason === "preempted") return { outcome: "stockout", detail: "The VM was preempted before it had booted." };
+  const quota = /Quota '[^']*' exceeded[^\n]*/.exec(output);
+  if (quota) return { outcome: "quota", detail: quota[0] };
+  const absent = /Machine type with name .* does not exist in zone '[^']*'/.exec(output);
+  return absent ? { outcome: "not_offered", detail: absent[0] } : undefined;
+}
+
+/** The field is in beta. Each of them names it in its own way, and a message that does is about nothing else. */
+export const refusesSpotNotice = (output: string): boolean => /preemption[_ ]?notice/i.test(output);
+
+/** Quota is counted by region, so the region's other zones would fail too. */
+function lacksQuota({ machine, model, zone }: Rung, tried: TriedRung[]): boolean {
+  const isSameKind = (each: TriedRung): boolean =>
+    each.machine_type === machine.machineType && each.provisioning_model === model;
+  return tried.some((each) => each.outcome === "quota" && isSameKind(each) && regionOf(each.zone) === regionOf(zone));
+}
+
+export class LadderWalk {
+  private readonly tried: TriedRung[] = [];
+  /** Attempts that this command made. Taking one of them up after a failed update is still a dispatch. */
+  private readonly made = new Map<string, LaunchOutcome>();
+  private readonly digest: string;
+  private chances = SECOND_CHANCES;
+  private spotNotice: boolean;
+
+  constructor(
+    private readonly session: Session,
+    private readonly request: Request,
+    private readonly stack: Stack,
+    private readonly history: PastAttempt[],
+    private readonly limitMs: number,
+  ) {
+    this.digest = workloadDigest(request);
+    this.spotNotice = request.options.spotNotice ?? true;
+  }
+
+  async walk(): Promise<Omit<LaunchResult, "warnings">> {
+    try {
+      return { ...(await this.walkUntilQueueTimeout()), rungs_tried: this.tried };
+    } catch (error) {
+      if (!(error instanceof LaneError)) throw error;
+      throw new LaneError(error.reason, error.message, {
+        ...error.details,
+        fields: { ...error.details.fields, rungs_tried: this.tried },
+      });
+    }
+  }
+
+  /** The provider cannot ask flex-start to queue, so the queue is ours: the ladder, again and again. */
+  private async walkUntilQueueTimeout(): Promise<Announcement> {
+    const { options } = this.request;
+    const started = Date.now();
+    const limit = started + 1000 * (options.queueTimeout ?? 0);
+    const ladder = this.usable(reorder(buildLadder(options), this.history));
+    for (;;) {
+      const first = this.tried.length;
+      for (const rung of ladder) {
+        const result = lacksQuota(rung, this.tried.slice(first)) ? undefined : await this.tryRung(rung);
+        if (result) return result;
+      }
+      const round = this.tried.slice(first);
+      const canImprove = round.some(({ outcome }) => outcome !== "not_offered");
+      if (!canImprove || Date.now() >= limit || this.session.interrupted()) throw this.exhausted(round, canImprove);
+      const pauseMs = Math.min(Math.max(1_000, (Date.now() - started) / 4), LONGEST_PAUSE_MS, limit - Date.now());
+      this.session.say(`No capacity. Trying again for ${formatDuration((limit - Date.now()) / 1000)} more.`);
+      await pause(this.session, pauseMs);
+    }
+  }
+
+  private usable(ladder: Rung[]): Rung[] {
+    const looping = this.request.options.retryBootLoop
+      ? []
+      : ladder.filter((rung) => isBootLoop(this.history, rung, this.digest));
+    for (const rung of looping)
+      this.record(rung, {
+        outcome: "boot_loop",
+        detail: "This workload died in boot twice in a row on such a machine.",
+      });
+    if (looping.length < ladder.length) return ladder.filter((rung) => !looping.includes(rung));
+    const advice = `See \`lanes logs --setup ${laneFlags(this.request.lane)}\`. Change the code or the setup, or pass --retry-boot-loop.`;
+    throw new LaneError(
+      "boot_loop",
+      `This workload has died twice in a row before it began, on every machine that fits. ${advice}`,
+    );
+  }
+
+  private exhausted(round: TriedRung[], canImprove: boolean): LaneError {
+    const rungs = round
+      .map((each) => `${each.machine_type} ${each.provisioning_model} ${each.zone}: ${each.outcome}`)
+      .join("; ");
+    if (!canImprove)
+      return new LaneError(
+        "no_machine_fits",
+        `No zone sells the machine (${rungs}). Check the machine type and the zones.`,
+      );
+    return infraError(
+      "no_compute_available",
+      `No machine could be had (${rungs}). Keep trying with --queue-timeout, or look further with --region.`,
+    );
+  }
+
+  private record({ machine, model, zone }: Rung, problem: Problem): void {
+    this.tried.push({ machine_type: machine.machineType, provisioning_model: model, zone, ...problem });
+    this.session.say(`${machine.machineType} (${model}) in ${zone}: ${problem.outcome}.`);
+  }
+
+  /** Nothing when the rung has no capacity. */
+  private async tryRung(rung: Rung): Promise<Announcement | undefined> {
+    const { session, request, stack } = this;
+    session.progress?.(`${rung.machine.machineType} (${rung.model}) in ${rung.zone}: Pulumi is at work`);
+    const choice = {
+      machineType: rung.machine.machineType,
+      model: rung.model,
+      zone: rung.zone,
+      bootDeaths: bootDeaths(this.history, rung, this.digest),
+      spotNotice: this.spotNotice,
+    };
+    const { run, decision, error } = await runUpdate(session, request, stack, choice, this.limitMs);
+    if (decision?.outcome === "replayed")
+      return this.announce(decision.attemptId, this.made.get(decision.attemptId) ?? "replayed");
+    if (decision && decision.outcome !== "reconnected") this.made.set(decision.attemptId, decision.outcome);
+    if (run.ok && decision)
+      return this.announce(decision.attemptId, this.made.get(decision.attemptId) ?? "reconnected");
+    const mayRetry = (): boolean => this.chances-- > 0 && !session.interrupted();
+    if (error?.reason === "lane_contended" && mayRetry()) return this.tryRung(rung);
+    const failure = stack.failure(run, decision ? "create_failed" : "launch_failed");
+    if (!decision || error?.reason === "lane_contended") throw failure;
+
+    const observed = await observeOne(session, request.lane, decision.attemptId).catch((cause: Error) => {
+      throw unknownOutcome(decision.attemptId, `${failure.message} Then a lookup failed: ${cause.message}.`);
+    });
+    // Its launcher was our own program, whose process may outlast the engine by a moment.
+    const seen = { ...observed, launching: observed.launching && !this.made.has(decision.attemptId) };
+    const verdict = classify(seen);
+    if (verdict.stage === "pending") throw await this.stillWaiting(seen);
+    // A guest that has ended without a word on either channel never got as far as the workload.
+    if (!isFinal(verdict) || verdict.phase !== null) {
+      // The update failed, yet the VM came: the next one takes it up.
+      if (mayRetry()) return this.tryRung(rung);
+      throw unknownOutcome(decision.attemptId, failure.message);
+    }
+    await release(session, request.lane, decision.attemptId, request.options);
+    if (seen.spec?.preemptionNoticeSeconds && refusesSpotNotice(run.output)) {
+      session.say(
+        "The provider or the API refused Spot's 120 s notice, so the VM will have only its 30 s of shutdown.",
+      );
+      this.spotNotice = false;
+      return this.tryRung(rung);
+    }
+    const problem = error ? undefined : capacityProblem(seen, run);
+    this.record(rung, problem ?? { outcome: "error", detail: failure.message });
+    // Bad configuration would fail on every rung.
+    if (!problem) throw failure;
+    return undefined;
+  }
+
+  private async announce(attemptId: string, outcome: LaunchOutcome): Promise<Announcement> {
+    const { session, request } = this;
+    const seen = await observeOne(session, request.lane, attemptId).catch((cause: Error) => {
+      const advice = `Do not launch again; run \`lanes poll ${laneFlags(request.lane)}\`.`;
+      const fields = { attempt_id: attemptId, workload_dispatched: this.made.has(attemptId) };
+      throw infraError(
+        "launched_but_unread",
+        `The lane runs, as ${attemptId}, but could not be read back: ${cause.message}. ${advice}`,
+        { fields },
+      );
+    });
+    if (seen.spec?.provisioningModel === "SPOT" && !seen.spec.guest.checkpointDir) {
+      session.warn(
+        "This is a Spot VM, and there is no --checkpoint. A preemption leaves little time to save, and the work starts over.",
+        "spot_without_checkpoint",
+      );
+    }
+    const wanted = buildLadder(request.options)[0].machine.gpus;
+    if (seen.spec && seen.spec.gpuCount < wanted)
+      session.warn(
+        `The VM has ${seen.spec.gpuCount} GPUs, not ${wanted}. --width-required forbids that.`,
+        "fewer_gpus",
+      );
+    return announceLaunch(session, seen, outcome);
+  }
+
+  private async stillWaiting(seen: Observation): Promise<LaneError> {
+    const { instance, spec, attemptId } = seen;
+    const sidecar = spec && (await saveHandle(this.session, seen, handleOf(seen, spec, false)));
+    const fields = {
+      still_waiting: true,
+      rerun: true,
+      attempt_id: attemptId,
+      instance_name: spec?.instanceName,
+      instance_status: instance?.status ?? null,
+      ...sidecar,
+    };
+    const note =
+      "The VM is still being created. Run the same command again to take it up, or `lanes cancel` to give up.";
+    return infraError("gcloud_create_timeout_still_provisioning", note, { exitCode: EXIT.tryAgain, fields });
+  }
+}
+
+function unknownOutcome(attemptId: string, cause: string): LaneError {
+  const note = `${cause} The VM may exist. Run the same command again: it takes the VM up, and never starts a second one.`;
+  return infraError("launch_unconfirmed", note, {
+    exitCode: EXIT.tryAgain,
+    fields: { attempt_id: attemptId, rerun: true, workload_dispatched: null },
+  });
+}

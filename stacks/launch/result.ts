@@ -1,0 +1,93 @@
+import type { Context } from "../../lanes/context";
+import { reconnectNote } from "../../lanes/lifecycle/decision";
+import { stackName } from "../../lanes/names";
+import { recordUrl, type Spec } from "../../lanes/record/schemas";
+import { latestStatus, type Observation } from "../../lanes/state/observe";
+import { deadlineOf, describeCode, worstCaseUsd } from "../../lanes/state/summary";
+import { classify, isFinal } from "../../lanes/state/verdict";
+import { findHandlePath, handleOf, writeHandle } from "../compat/handle";
+
+export type LaunchOutcome = "created" | "replaced" | "reconnected" | "replayed";
+
+/** The VM exists whether or not its handle can be written, so a failure is reported and not thrown. */
+export async function saveHandle(
+  context: Context,
+  { lane }: Observation,
+  handle: object,
+): Promise<{ handle_sidecar_path: string | null; sidecar_write_error?: string; handle?: object }> {
+  try {
+    return { handle_sidecar_path: await writeHandle(context, lane, handle) };
+  } catch (error) {
+    const { message } = error as Error;
+    context.warn(`The handle file could not be written: ${message}`, "handle_not_written");
+    return { handle_sidecar_path: null, sidecar_write_error: message, handle };
+  }
+}
+
+export type Announcement = Awaited<ReturnType<typeof announceLaunch>>;
+
+/** Writes the handle file, tells the user what runs where and at what cost, and returns the JSON result. */
+// eslint-disable-next-line @typescript-eslint/explicit-function-return-type -- the literal is the type's definition
+export async function announceLaunch(context: Context, seen: Observation, outcome: LaunchOutcome) {
+  const { lane, attemptId } = seen;
+  const spec = seen.spec as Spec;
+  const replayed = outcome === "replayed";
+  const reconnected = outcome === "reconnected" || replayed;
+  const handle = handleOf(seen, spec, reconnected);
+  // The lane's handle may be a later attempt's by now, or retired.
+  const isOver = replayed && !seen.instance;
+  const sidecar = isOver
+    ? { handle_sidecar_path: findHandlePath(context, lane, attemptId) }
+    : await saveHandle(context, seen, handle);
+  const deadline = deadlineOf(seen);
+  const worstCase = worstCaseUsd(spec.hourlyUsd, spec.guest.seconds.maxRun);
+  const verdict = classify(seen);
+  const began = Boolean(latestStatus(seen)?.workloadStartedAt ?? verdict.ending?.workloadStarted);
+  // A guest publishes its phase before it runs anything, and a stopped VM keeps its guest attributes.
+  const stoppedBeforeBoot = isFinal(verdict) && verdict.phase === null && seen.instance !== undefined;
+  const neverWill = !began && (verdict.ending !== undefined || stoppedBeforeBoot);
+  if (neverWill) context.warn(`THE WORKLOAD DID NOT START: ${verdict.note}`, "workload_not_started");
+  if (reconnected) context.warn(reconnectNote(seen), "reconnected");
+  context.say(`${spec.instanceName}: ${spec.machineType} (${spec.provisioningModel}) in ${spec.zone}, ${attemptId}`);
+  context.say(`Code: ${describeCode(spec.guest.code)}`);
+  context.say(
+    `Deadline: ${deadline}. Worst-case cost: ${worstCase ? `$${worstCase.toFixed(2)}` : "unknown for this machine type"}.`,
+  );
+  return {
+    ok: true,
+    issue: lane.issue,
+    lane_suffix: lane.suffix ?? null,
+    lane: stackName(lane),
+    outcome: replayed ? "reconnected" : outcome,
+    reason: outcome,
+    replayed,
+    reconnected,
+    workload_dispatched: !reconnected,
+    ...(reconnected ? { reconnect_note: reconnectNote(seen) } : {}),
+    attempt_id: attemptId,
+    phase: verdict.phase,
+    workload_started: neverWill ? false : began || null,
+    ...(neverWill ? { note: verdict.note } : {}),
+    instance_name: spec.instanceName,
+    instance_status: seen.instance?.status ?? null,
+    zone: spec.zone,
+    machine_type: spec.machineType,
+    provisioning_model: spec.provisioningModel,
+    preemption_notice_seconds: spec.preemptionNoticeSeconds,
+    gpu_count: spec.gpuCount,
+    code: spec.guest.code,
+    deadline,
+    hourly_usd: spec.hourlyUsd,
+    worst_case_cost_usd: worstCase,
+    record_url: recordUrl(context.site.bucket, lane, attemptId),
+    ...sidecar,
+    chosen_kind: "gcp",
+    requested_kind: "gcp",
+    cluster: null,
+    pod_name: spec.instanceName,
+    job_id: handle.job_id,
+    log_path: handle.log_path,
+    workload_executed: null,
+    workload_pid: null,
+  };
+}

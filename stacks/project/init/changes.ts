@@ -1,0 +1,150 @@
+// Compares the project with what Lanes needs. The plan holds only what is missing.
+import { isDeepStrictEqual } from "node:util";
+import { z } from "zod";
+import { CloudError } from "../../../cloud/http";
+import { LaneError } from "../../../util/errors";
+import type { Session } from "../../session";
+import { projectOf } from "../lookups";
+import { accountDomain, bindingsOf, CUSTOM_ROLES, defaultNames, grantSchema, isGrant } from "../needs";
+import { stateBucketOf, vmGrants, type Grant } from "../needs";
+
+export const PLAN_VARIABLE = "LANES_INIT_PLAN";
+
+export const planSchema = z.object({
+  project: z.string(),
+  region: z.string(),
+  labels: z.record(z.string(), z.string()),
+  serviceAccount: z.string(),
+  apis: z.array(z.string()).default([]),
+  buckets: z.array(z.object({ name: z.string(), holds: z.enum(["records", "state"]) })).default([]),
+  makesAccount: z.boolean().default(false),
+  roles: z.array(z.object({ id: z.string(), title: z.string(), permissions: z.array(z.string()) })).default([]),
+  grants: z.array(grantSchema).default([]),
+});
+export type Plan = z.infer<typeof planSchema>;
+
+export interface Survey {
+  projectNumber: string;
+  serviceAccount: string;
+  /** False when an administrator gives the account its roles. */
+  grants: boolean;
+  /** APIs that are off, so that what they keep cannot be looked up. Only a preview goes on without them. */
+  disabled: string[];
+}
+
+/** For a lookup where Google answers 403 to two causes that it will not tell apart. */
+const explainRefusal =
+  (reason: string, advice: string) =>
+  (error: unknown): never => {
+    if (!(error instanceof CloudError && error.status === 403)) throw error;
+    throw new LaneError(reason, `${advice} (${error.message})`);
+  };
+
+const flagFor = (holds: string): string => (holds === "records" ? "--bucket" : "--state-backend");
+
+async function missingBuckets(session: Session, { projectNumber, disabled }: Survey): Promise<Plan["buckets"]> {
+  const { project, bucket } = session.site;
+  const state = stateBucketOf(session.options.stateBackend);
+  const wanted: Plan["buckets"] = [{ name: bucket, holds: "records" }];
+  if (state) wanted.push({ name: state, holds: "state" });
+  if (disabled.includes("storage.googleapis.com")) return wanted;
+  const found = await Promise.all(
+    wanted.map(({ name, holds }) => {
+      const advice = `The bucket ${name} is someone else's, or you lack storage.buckets.get on it. Name another with ${flagFor(holds)}.`;
+      return projectOf(session).findBucket(name).catch(explainRefusal("bucket_taken", advice));
+    }),
+  );
+  const usual = defaultNames(project);
+  for (const [index, { name, holds }] of wanted.entries()) {
+    // Bucket names are global, and anyone can guess ours. Whoever holds the state runs commands on its users' machines.
+    const isGuessable = [usual.bucket, stateBucketOf(usual.stateBackend)].includes(name);
+    if (isGuessable && (found[index]?.projectNumber ?? projectNumber) !== projectNumber) {
+      throw new LaneError(
+        "bucket_taken",
+        `The bucket ${name} belongs to another project. Name another with ${flagFor(holds)}.`,
+      );
+    }
+  }
+  return wanted.filter((_, index) => !found[index]);
+}
+
+async function lacksAccount(session: Session, { serviceAccount: email, disabled }: Survey): Promise<boolean> {
+  const isOwn = email.endsWith(`@${accountDomain(session.site.project)}`);
+  if (disabled.includes("iam.googleapis.com")) return isOwn;
+  const lookup = projectOf(session).findAccount(email, isOwn);
+  const advice = `There is no service account ${email}, or you lack iam.serviceAccounts.get on it.`;
+  const found = await (isOwn ? lookup : lookup.catch(explainRefusal("service_account_unusable", advice)));
+  if (found?.disabled) {
+    const note = `The service account ${email} is disabled. Run \`gcloud iam service-accounts enable ${email}\`.`;
+    throw new LaneError("service_account_unusable", note);
+  }
+  if (!found && !isOwn) {
+    const note = `There is no service account ${email}. Only one that ends in @${accountDomain(session.site.project)} can be made here.`;
+    throw new LaneError("service_account_unusable", note);
+  }
+  return !found;
+}
+
+async function missingRoles(session: Session, { grants, disabled }: Survey): Promise<Plan["roles"]> {
+  const missing: Plan["roles"] = [];
+  for (const { id, title, permissions } of grants ? CUSTOM_ROLES : []) {
+    const found = disabled.includes("iam.googleapis.com") ? undefined : await projectOf(session).findRole(id);
+    // Google's provider restores a deleted role.
+    if (!found || found.deleted) missing.push({ id, title, permissions: [...permissions] });
+    else if (!isDeepStrictEqual(found.includedPermissions, permissions)) {
+      const mend = `gcloud iam roles update ${id} --project ${session.site.project} --permissions ${permissions.join()}`;
+      throw new LaneError("role_differs", `The role ${id} has other permissions than Lanes gives it. Run \`${mend}\`.`);
+    }
+  }
+  return missing;
+}
+
+async function missingGrants(session: Session, survey: Survey, newBuckets: Plan["buckets"]): Promise<Grant[]> {
+  if (!survey.grants) return [];
+  const { site, namePrefix } = session;
+  const project = projectOf(session);
+  const [onProject, onBucket] = await Promise.all([
+    project.bindings(),
+    newBuckets.some(({ name }) => name === site.bucket) ? [] : project.bucketBindings(site.bucket),
+  ]);
+  return vmGrants({ ...site, namePrefix, projectNumber: survey.projectNumber }).filter(
+    (grant) => !bindingsOf(survey.serviceAccount, grant.bucket ? onBucket : onProject).some((it) => isGrant(grant, it)),
+  );
+}
+
+export async function findMissing(
+  session: Session,
+  survey: Survey,
+): Promise<Pick<Plan, "buckets" | "makesAccount" | "roles" | "grants">> {
+  const [buckets, makesAccount, roles] = await Promise.all([
+    missingBuckets(session, survey),
+    lacksAccount(session, survey),
+    missingRoles(session, survey),
+  ]);
+  return { buckets, makesAccount, roles, grants: await missingGrants(session, survey, buckets) };
+}
+
+export interface Change {
+  kind: "api" | "bucket" | "service_account" | "role" | "grant";
+  name: string;
+}
+
+export function changesIn({ apis, buckets, makesAccount, serviceAccount, roles, grants }: Plan): Change[] {
+  const all = (kind: Change["kind"], names: string[]): Change[] => names.map((name) => ({ kind, name }));
+  return [
+    ...all("api", apis),
+    ...all(
+      "bucket",
+      buckets.map(({ name }) => name),
+    ),
+    ...all("service_account", makesAccount ? [serviceAccount] : []),
+    ...all(
+      "role",
+      roles.map(({ id }) => id),
+    ),
+    ...all(
+      "grant",
+      grants.map(({ purpose }) => purpose),
+    ),
+  ];
+}

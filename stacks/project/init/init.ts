@@ -1,0 +1,119 @@
+import { CloudError } from "../../../cloud/http";
+import { HOME_REGION } from "../../../lanes/capacity/machines";
+import { infraError, LaneError } from "../../../util/errors";
+import { applyPlan } from "../../engine/project-setup";
+import type { Session } from "../../session";
+import { catalogOf, fullPath, projectOf, regionOfSubnet, regionOfZone, regionsOf } from "../lookups";
+import { APIS, defaultNames, stateBucketOf } from "../needs";
+import { changesIn, findMissing, planSchema, type Change, type Plan } from "./changes";
+import { planSettingsFile, SITE_KEYS, writeSettingsFile, type SiteSettings } from "./settings-file";
+
+export interface InitChoices {
+  region?: string;
+  /** Have Google's provider validate the plan, and change nothing. */
+  preview: boolean;
+  overwrite: boolean;
+  /** False when an administrator gives the account its roles. */
+  grants: boolean;
+}
+
+const invalid = (note: string): LaneError => new LaneError("invalid_settings", note);
+
+function chooseRegion({ options }: Session, asked: string | undefined): string {
+  if (asked !== undefined && !/^[a-z]+-[a-z]+\d+$/.test(asked))
+    throw invalid(`--region must be a region, such as us-central1, but is ${JSON.stringify(asked)}.`);
+  const confined = regionOfSubnet(options.subnet);
+  if (asked && confined && asked !== confined) throw invalid(`The subnet is in ${confined}, not in ${asked}.`);
+  if (confined && options.zone && !options.zone.some((zone) => regionOfZone(zone) === confined))
+    throw invalid(`The subnet is in ${confined}, but none of the zones is.`);
+  return asked ?? regionsOf(options)[0] ?? HOME_REGION;
+}
+
+/** Those that were given, and the account. */
+function chooseSettings({ options, given, site }: Session): SiteSettings & { serviceAccount: string } {
+  const { serviceAccount = defaultNames(site.project).serviceAccount } = options;
+  if (!/^[\w.-]+@[\w.-]+\.gserviceaccount\.com$/.test(serviceAccount))
+    throw invalid(`serviceAccount must be a service account's address, but is ${JSON.stringify(serviceAccount)}.`);
+  if (stateBucketOf(options.stateBackend) === site.bucket)
+    throw invalid(
+      "The state needs a bucket of its own: it holds commands that you run, and VMs write to the records'.",
+    );
+  const chosen = SITE_KEYS.filter((key) => key in given).map((key) => [key, options[key]]);
+  return { ...(Object.fromEntries(chosen) as SiteSettings), serviceAccount };
+}
+
+/** The ladder knows only the home region's zones by itself. A preview may find Compute Engine still off. */
+async function zonesFor(session: Session, region: string, isComputeOff: boolean): Promise<string[] | undefined> {
+  if (session.options.zone || region === HOME_REGION || isComputeOff) return session.options.zone;
+  const found = await catalogOf(session).findRegion(region);
+  if (!found) throw invalid(`There is no region ${region}. \`gcloud compute regions list\` shows them.`);
+  return found.zones.toSorted();
+}
+
+async function checkSubnet(session: Session, region: string): Promise<void> {
+  const { subnet } = session.options;
+  const path = subnet && fullPath(session.site.project, `regions/${region}/subnetworks`, subnet);
+  if (path && !(await catalogOf(session).findSubnet(path)))
+    throw invalid(`There is no subnet ${path}. Write a shared one as projects/HOST/regions/REGION/subnetworks/NAME.`);
+}
+
+async function prepare(session: Session, choices: InitChoices): Promise<Record<string, unknown>> {
+  const { preview, overwrite, grants } = choices;
+  const { project, bucket } = session.site;
+  const region = chooseRegion(session, choices.region);
+  const settings = chooseSettings(session);
+  const { serviceAccount } = settings;
+  // A refusal comes before any change.
+  planSettingsFile(session.folder, settings, overwrite);
+
+  const changes: Change[] = [];
+  const run = async (parts: Partial<Plan>): Promise<void> => {
+    const plan = planSchema.parse({ project, region, serviceAccount, labels: settings.labels ?? {}, ...parts });
+    const due = changesIn(plan);
+    for (const { kind, name } of due)
+      session.say(`${preview ? "Would add" : "Adding"} ${kind.replace("_", " ")} ${name}`);
+    if (due.length > 0) await applyPlan(session, plan, preview ? "preview" : "up");
+    changes.push(...due);
+  };
+  const [projectNumber, enabled] = await Promise.all([projectOf(session).number(), projectOf(session).enabledApis()]);
+  const apis = APIS.filter((api) => !enabled.includes(api));
+  // APIs get an update of their own, because nothing else can be looked up while they are off.
+  if (!preview) await run({ apis });
+  const disabled = preview ? apis : [];
+  const isComputeOff = disabled.includes("compute.googleapis.com");
+  const zone = await zonesFor(session, region, isComputeOff);
+  if (!isComputeOff) await checkSubnet(session, region);
+  await run({ apis: disabled, ...(await findMissing(session, { projectNumber, serviceAccount, grants, disabled })) });
+
+  const file = planSettingsFile(session.folder, { ...settings, zone }, overwrite);
+  if (!preview) await writeSettingsFile(file);
+  return {
+    ok: true,
+    preview,
+    project,
+    region,
+    bucket,
+    state_backend: session.options.stateBackend,
+    service_account: serviceAccount,
+    changes,
+    settings_file: file.path,
+    settings_action: file.action,
+    note: preview
+      ? "Nothing was changed. Run it without --preview."
+      : "Run `lanes doctor --smoke` next. New grants can take some minutes to work.",
+  };
+}
+
+/** Makes what the project lacks, and writes lanes.yaml. It never changes or removes what exists. */
+export async function init(session: Session, choices: InitChoices): Promise<Record<string, unknown>> {
+  try {
+    return await prepare(session, choices);
+  } catch (error) {
+    if (!(error instanceof CloudError && error.status === 403)) throw error;
+    const enable = `gcloud services enable cloudresourcemanager.googleapis.com serviceusage.googleapis.com --project ${session.site.project}`;
+    const advice = /has not been used in project|it is disabled/.test(error.message)
+      ? `Run \`${enable}\`, wait a minute, and run this again.`
+      : "docs/project-setup.md lists the roles that `lanes init` needs. Pass --no-grants to leave IAM to an administrator.";
+    throw infraError("init_denied", `${error.message.replace(/\.$/, "")}. ${advice}`);
+  }
+}

@@ -1,0 +1,65 @@
+// The Pulumi program of `lanes init`. It declares what the plan found missing.
+import "../../../lanes/component/lean-sdk";
+import { IAMCustomRole } from "@pulumi/gcp/projects/iamcustomRole";
+import { IAMMember } from "@pulumi/gcp/projects/iammember";
+import { Service } from "@pulumi/gcp/projects/service";
+import { Account } from "@pulumi/gcp/serviceaccount/account";
+import { Bucket } from "@pulumi/gcp/storage/bucket";
+import { BucketIAMMember } from "@pulumi/gcp/storage/bucketIAMMember";
+import type { CustomResourceOptions, Resource } from "@pulumi/pulumi";
+import { PLAN_VARIABLE, planSchema, type Plan } from "./changes";
+
+const OLD_STATE_DAYS = 30;
+
+/** Records, and APIs that other things have come to use, must outlive any destroy. */
+const after = (dependsOn: Resource[]): CustomResourceOptions => ({ dependsOn, retainOnDelete: true });
+
+function declareBuckets({ project, region, labels, buckets }: Plan, apis: Resource[]): Resource[] {
+  const keepsHistory = {
+    versioning: { enabled: true },
+    lifecycleRules: [{ action: { type: "Delete" }, condition: { daysSinceNoncurrentTime: OLD_STATE_DAYS } }],
+  };
+  const common = {
+    project,
+    labels,
+    location: region.toUpperCase(),
+    uniformBucketLevelAccess: true,
+    publicAccessPrevention: "enforced",
+    forceDestroy: false,
+  };
+  return buckets.map(
+    ({ name, holds }) =>
+      new Bucket(holds, { ...common, name, ...(holds === "state" ? keepsHistory : {}) }, after(apis)),
+  );
+}
+
+function declareAccount({ project, serviceAccount, makesAccount }: Plan, apis: Resource[]): Resource[] {
+  const args = {
+    project,
+    accountId: serviceAccount.replace(/@.*/, ""),
+    displayName: "Lanes VMs",
+    description: "Writes records, reads lane secrets and deletes lane VMs",
+    // An account that a killed run has just made can stay out of lookups for a minute.
+    createIgnoreAlreadyExists: true,
+  };
+  return makesAccount ? [new Account("vm", args, after(apis))] : [];
+}
+
+function declare(plan: Plan): void {
+  const { project } = plan;
+  const apis = plan.apis.map(
+    (service) => new Service(service, { project, service, disableOnDestroy: false }, after([])),
+  );
+  const roles = plan.roles.map(
+    ({ id, title, permissions }) => new IAMCustomRole(id, { project, roleId: id, title, permissions }, after(apis)),
+  );
+  const made = after([...apis, ...roles, ...declareBuckets(plan, apis), ...declareAccount(plan, apis)]);
+  const member = `serviceAccount:${plan.serviceAccount}`;
+  // Members, not bindings or policies, which would remove everybody else's.
+  for (const { purpose, role, bucket, condition } of plan.grants) {
+    if (bucket) new BucketIAMMember(purpose, { bucket, role, member, condition }, made);
+    else new IAMMember(purpose, { project, role, member, condition }, made);
+  }
+}
+
+declare(planSchema.parse(JSON.parse(process.env[PLAN_VARIABLE] ?? "null")));

@@ -1,0 +1,157 @@
+// Finishes a failed save: boots a copy of the kept disk on a small machine, whose guest saves and runs nothing.
+import { isStopped, type Instance } from "../../cloud/compute-resources";
+import { CloudError } from "../../cloud/http";
+import { SCOPES } from "../../lanes/component/vm";
+import { storeSecrets } from "../../lanes/lifecycle/claim";
+import { savingSeconds } from "../../lanes/lifecycle/decision";
+import { deleteVm, release, removeSecrets, stopVm } from "../../lanes/lifecycle/release";
+import { attemptLabels, LABEL, laneFlags, regionOf, rescueName, snapshotName, stackName } from "../../lanes/names";
+import type { Spec } from "../../lanes/record/schemas";
+import { readSecrets } from "../../lanes/request/secrets";
+import { readAttributes } from "../../lanes/state/attributes";
+import { snapshotAttempt } from "../../lanes/state/kept-disk";
+import { observeOne, type Observation } from "../../lanes/state/observe";
+import type { Summary } from "../../lanes/state/summary";
+import { classify, isFinal } from "../../lanes/state/verdict";
+import { guestMetadata } from "../../startup/script";
+import { epochSeconds } from "../../util/clock";
+import { EXIT, infraError, LaneError } from "../../util/errors";
+import { TOOL_VERSION } from "../../util/package";
+import { pause } from "../../util/surroundings";
+import { summaryOf } from "../inspect/poll";
+import { observeTarget, type Outcome, type Session, type Target } from "../session";
+
+const MACHINE_TYPE = "e2-standard-2";
+const DEFAULT_SAVE_SECONDS = 1_800;
+const BOOT_SECONDS = 300;
+
+/** The account and the network come from today's settings, never from the record, which guests can write to. */
+function rescueVm(
+  { options, site }: Session,
+  seen: Observation,
+  spec: Spec,
+  saveSeconds: number,
+  diskType: string,
+): object {
+  const maxRun = Math.ceil(saveSeconds + BOOT_SECONDS);
+  const seconds = { ...spec.guest.seconds, maxRun, saveAfterSuccess: saveSeconds };
+  const metadata = guestMetadata({
+    ...spec.guest,
+    ...site,
+    attemptId: seen.attemptId,
+    lane: stackName(seen.lane),
+    toolVersion: TOOL_VERSION,
+    proxy: options.proxy ?? null,
+    rescue: true,
+    seconds,
+  });
+  const labels = { ...options.labels, ...attemptLabels(seen.lane, seen.attemptId), [LABEL.rescue]: "true" };
+  const path = (name: string | undefined, folder: string): string | undefined =>
+    name && !name.includes("/") ? `${folder}/${name}` : name;
+  return {
+    name: rescueName(seen.attemptId),
+    machineType: `zones/${spec.zone}/machineTypes/${MACHINE_TYPE}`,
+    labels,
+    tags: { items: options.tags },
+    metadata: { items: Object.entries(metadata).map(([key, value]) => ({ key, value })) },
+    disks: [
+      {
+        boot: true,
+        autoDelete: true,
+        initializeParams: {
+          diskType: `zones/${spec.zone}/diskTypes/${diskType}`,
+          sourceSnapshot: `global/snapshots/${snapshotName(seen.attemptId)}`,
+          labels,
+        },
+      },
+    ],
+    networkInterfaces: [
+      {
+        network: path(options.network ?? (options.subnet ? undefined : "default"), "global/networks"),
+        subnetwork: path(options.subnet, `regions/${regionOf(spec.zone)}/subnetworks`),
+        accessConfigs: options.externalIp ? [{ type: "ONE_TO_ONE_NAT" }] : [],
+      },
+    ],
+    serviceAccounts: [{ email: options.serviceAccount ?? "default", scopes: SCOPES }],
+    // Its disk is only a copy, so it may go with the machine.
+    scheduling: { automaticRestart: false, maxRunDuration: { seconds: maxRun }, instanceTerminationAction: "DELETE" },
+  };
+}
+
+async function startRescue(session: Session, seen: Observation, spec: Spec, saveSeconds: number): Promise<void> {
+  const { compute } = session.cloud;
+  if (!seen.instance && !(await compute.findSnapshot(snapshotName(seen.attemptId)))) {
+    throw new LaneError("nothing_to_rescue", `${seen.attemptId} has neither a disk nor a snapshot left.`);
+  }
+  // A teardown removed the secrets, and the guest needs their values to mask them.
+  if (seen.teardown) {
+    readSecrets(Object.keys(spec.guest.secrets), session);
+    await storeSecrets(session, seen.lane, spec);
+  }
+  if (seen.instance) await snapshotAttempt({ ...session, warn: session.say }, await stopVm(session, seen));
+  const boot = (diskType: string): Promise<void> =>
+    compute.insertInstance(spec.zone, rescueVm(session, seen, spec, saveSeconds, diskType));
+  // The API's default is a hard disk. It is slow, but its quota is not the one that the kept disk takes.
+  await boot("pd-balanced").catch((error: unknown) => {
+    if (!(error instanceof CloudError && /QUOTA_EXCEEDED|Quota '[^']*' exceeded/.test(error.message))) throw error;
+    session.say(`Trying a slower disk, because ${error.message}`);
+    return boot("pd-standard");
+  });
+}
+
+async function awaitEnd(
+  session: Session,
+  place: { zone: string; name: string },
+  seconds: number,
+): Promise<Instance | undefined> {
+  const limit = epochSeconds() + seconds;
+  for (let pauseMs = 300; ; pauseMs = Math.min(pauseMs * 1.1, 10_000)) {
+    const vm = await session.cloud.compute.findInstance(place);
+    if (!vm || isStopped(vm.status) || epochSeconds() > limit) return vm;
+    const { phase, persist } = await readAttributes(session, vm);
+    if (persist && persist !== "attempted" && phase !== "saving") return vm;
+    await pause(session, pauseMs);
+  }
+}
+
+export type RescueResult = Summary & { rescued: boolean };
+
+export async function rescue(session: Session, target: Target): Promise<Outcome<RescueResult>> {
+  const { compute } = session.cloud;
+  const seen = await observeTarget(session, target);
+  const { lane, attemptId, spec } = seen;
+  const verdict = classify(seen);
+  if (!isFinal(verdict))
+    throw new LaneError("lane_live", `${stackName(lane)} has not ended. Run \`lanes wait ${laneFlags(lane)}\`.`);
+  if (!spec)
+    throw new LaneError(
+      "nothing_to_rescue",
+      `${attemptId} was not launched by Lanes, so its disk has to be read by hand.`,
+    );
+  const place = { zone: spec.zone, name: rescueName(attemptId) };
+  const saveSeconds = session.options.saveTimeout ?? DEFAULT_SAVE_SECONDS;
+  // An interrupted rescue's VM is waited for if it runs, and cleared away if it has stopped.
+  const earlier = await compute.findInstance(place);
+  if (earlier && isStopped(earlier.status)) await deleteVm(session, earlier);
+  if (verdict.unsaved && (!earlier || isStopped(earlier.status))) {
+    session.say(`Booting a copy of the disk of ${attemptId} on ${MACHINE_TYPE}. The workload does not run again.`);
+    await startRescue(session, seen, spec, saveSeconds);
+  }
+  const left = await awaitEnd(session, place, Math.max(savingSeconds(seen), saveSeconds) + BOOT_SECONDS);
+  if (left) await deleteVm(session, left);
+  const after = await observeOne(session, lane, attemptId);
+  if (after.teardown) await removeSecrets(session, after);
+  if (classify(after).unsaved) {
+    const { missing, kept_disk } = await summaryOf(session, after);
+    const note = `The rescue could not save everything (${missing[0]?.path}: ${missing[0]?.reason}). The disk is still kept. Mend the cause, and run it again.`;
+    throw infraError("rescue_incomplete", note, {
+      exitCode: EXIT.unverified,
+      fields: { attempt_id: attemptId, missing, kept_disk },
+    });
+  }
+  if (after.instance) await release(session, lane, attemptId, session.options);
+  await compute.deleteSnapshot(snapshotName(attemptId));
+  return {
+    result: { ...(await summaryOf(session, await observeOne(session, lane, attemptId))), rescued: verdict.unsaved },
+  };
+}

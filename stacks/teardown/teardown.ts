@@ -1,0 +1,186 @@
+// park, finalize and cancel: three sets of conditions in front of one teardown.
+import { drain, release } from "../../lanes/lifecycle/release";
+import { laneFlags, snapshotName, stackName, type LaneId } from "../../lanes/names";
+import { asLaneError } from "../../lanes/reasons";
+import { recordPath } from "../../lanes/record/schemas";
+import { observeLane, observeOne, sentinelsOf, type Observation } from "../../lanes/state/observe";
+import type { Summary } from "../../lanes/state/summary";
+import { classify, isFinal } from "../../lanes/state/verdict";
+import { manifestSchema } from "../../startup/contract/reports";
+import { EXIT, LaneError } from "../../util/errors";
+import { finalizeHandle } from "../compat/handle";
+import { Stack } from "../engine/stack";
+import { summaryOf } from "../inspect/poll";
+import { exists, observeTarget, unknownTargetError, type Session, type Target } from "../session";
+
+export interface TeardownTarget extends Target {
+  handleFile?: string;
+}
+
+/** The attempt's last summary, unless the launch never made one. */
+export type TeardownResult = Partial<Omit<Summary, "attempt_id">> & {
+  attempt_id: string | null;
+  stack_removed: boolean;
+  sidecar_finalized: string | null;
+  chosen_kind: "gcp";
+  pod_name: string | null;
+};
+
+async function removeStack(session: Session, lane: LaneId): Promise<boolean> {
+  try {
+    return await (
+      await Stack.open(session, lane)
+    ).destroy({ LANES_DISCARD_EVIDENCE: String(session.options.discardEvidence) });
+  } catch (error) {
+    const known = asLaneError(error);
+    if (!known) throw error;
+    const details = { ...known.details, fields: { ...known.details.fields, vm_deleted: true } };
+    throw new LaneError(
+      known.reason,
+      `The VM is gone and bills no more, but its stack remains. ${known.message}`,
+      details,
+    );
+  }
+}
+
+/** The VM goes first, without the engine, so that neither a lock nor a lost state can keep the bill running. */
+async function tearDown(
+  session: Session,
+  { lane, attemptId }: Observation,
+  handleFile?: string,
+): Promise<TeardownResult> {
+  await release(session, lane, attemptId, session.options);
+  const view = await observeLane(session, lane);
+  const isLatest = [attemptId, null, undefined].includes(view.lease?.attemptId) || !view.lease?.held;
+  if (isLatest)
+    for (const stray of view.attempts.filter(({ instance }) => instance))
+      await release(session, lane, stray.attemptId, session.options);
+  if (session.options.discardEvidence) await session.cloud.compute.deleteSnapshot(snapshotName(attemptId));
+  const summary = await summaryOf(session, await observeOne(session, lane, attemptId));
+  const stackRemoved = isLatest && (await removeStack(session, lane));
+  const handle = isLatest ? finalizeHandle(session, lane, attemptId, handleFile) : null;
+  return {
+    ...summary,
+    phase: "teardown",
+    chosen_kind: "gcp",
+    pod_name: summary.instance_name,
+    stack_removed: stackRemoved,
+    sidecar_finalized: handle,
+  };
+}
+
+/** A launch that never got a VM leaves a stack and no attempt. */
+async function withAttempt(
+  session: Session,
+  target: TeardownTarget,
+  work: (seen: Observation) => Promise<TeardownResult>,
+): Promise<TeardownResult> {
+  const { lane } = target;
+  const { current, lease } = await observeLane(session, lane, target);
+  if (exists(current)) return work(current);
+  if (!lease || target.attemptId) throw unknownTargetError(session, target);
+  if (lease.attemptId) await release(session, lane, lease.attemptId, session.options);
+  const removed = {
+    stack_removed: await removeStack(session, lane),
+    sidecar_finalized: finalizeHandle(session, lane, undefined, target.handleFile),
+  };
+  return {
+    ok: true,
+    issue: lane.issue,
+    lane: stackName(lane),
+    attempt_id: null,
+    phase: "teardown",
+    chosen_kind: "gcp",
+    pod_name: lease.instanceName,
+    ...removed,
+  };
+}
+
+function unverified(reason: string, problem: string, seen: Observation): LaneError {
+  const fields = { phase: "confirm_artifacts", attempt_id: seen.attemptId };
+  return new LaneError(reason, `Nothing was deleted: ${problem}`, { exitCode: EXIT.unverified, fields });
+}
+
+async function verify({ cloud, options }: Session, seen: Observation): Promise<void> {
+  const { lane, attemptId } = seen;
+  const verdict = classify(seen);
+  const flags = laneFlags(lane);
+  if (!isFinal(verdict))
+    throw unverified(
+      "confirm_artifacts_failed",
+      `${stackName(lane)} has not ended. Run \`lanes wait ${flags}\`, or \`lanes cancel\`.`,
+      seen,
+    );
+  if (verdict.unsaved && seen.instance && !options.discardEvidence) {
+    const ways =
+      "Or pass --skip-confirm-artifacts to keep the disk as a snapshot, or --discard-evidence to give it up.";
+    throw unverified(
+      "upload_verification_failed",
+      `the disk holds evidence that is not saved. Run \`lanes rescue ${flags}\`. ${ways}`,
+      seen,
+    );
+  }
+  const [absent] =
+    verdict.status === "done" || verdict.reason === "missing_outputs" ? (verdict.ending?.unmatchedOutputs ?? []) : [];
+  if (absent)
+    throw unverified(
+      "confirm_artifacts_failed",
+      `nothing matched --output ${absent}. Pass --skip-confirm-artifacts to go on.`,
+      seen,
+    );
+  const record = recordPath(lane, attemptId);
+  const { files = [] } = (await cloud.bucket.readJson(`${record}manifest.json`, manifestSchema)) ?? {};
+  const listings = await Promise.all(
+    [...new Set(files.map((file) => file.record ?? record))].map((each) => cloud.bucket.listWithChecksums(each)),
+  );
+  const checksums = new Map(listings.flat().map(({ name, md5Hash }) => [name, md5Hash]));
+  const damaged = files.find((file) => checksums.get((file.record ?? record) + file.object) !== file.objectMd5);
+  if (damaged)
+    throw unverified(
+      "upload_verification_failed",
+      `${damaged.path} is missing from the record, or has changed. Pass --skip-confirm-artifacts to go on.`,
+      seen,
+    );
+}
+
+export function finalize(session: Session, target: TeardownTarget, skipConfirm: boolean): Promise<TeardownResult> {
+  return withAttempt(session, target, async (first) => {
+    const seen =
+      classify(first).stage === "saving" || skipConfirm
+        ? await drain(session, first, { ...session.options, request: "parked" })
+        : first;
+    if (!skipConfirm && !seen.teardown) await verify(session, seen);
+    return tearDown(session, seen, target.handleFile);
+  });
+}
+
+export function cancel(session: Session, target: TeardownTarget): Promise<TeardownResult> {
+  return withAttempt(session, target, (seen) => tearDown(session, seen, target.handleFile));
+}
+
+export async function park(session: Session, target: TeardownTarget): Promise<TeardownResult> {
+  const first = await observeTarget(session, target);
+  const flags = laneFlags(first.lane);
+  const { stage } = classify(first);
+  const mayBeAtGate =
+    stage === "saving" || (stage === "live" && sentinelsOf(first).some((each) => each.blocks_pipeline));
+  const seen = mayBeAtGate ? await drain(session, first, { ...session.options, request: "parked" }) : first;
+  const verdict = classify(seen);
+  if (verdict.status !== "gate") {
+    const advice = `Use \`lanes ${isFinal(verdict) ? "finalize" : "cancel"} ${flags}\` to end it.`;
+    throw new LaneError(
+      "not_at_gate",
+      `${stackName(seen.lane)} is not at a blocking gate: its status is ${verdict.status}. ${advice}`,
+    );
+  }
+  const sentinels = sentinelsOf(seen);
+  const isSafe = sentinels.some((each) => each.blocks_pipeline) && sentinels.every(({ stored }) => stored);
+  if (!isSafe && seen.instance && !session.options.discardEvidence) {
+    throw unverified(
+      "sentinels_not_saved",
+      `the gate's sentinels are only on the disk. Run \`lanes rescue ${flags}\` first, or pass --discard-evidence.`,
+      seen,
+    );
+  }
+  return tearDown(session, seen, target.handleFile);
+}

@@ -1,0 +1,153 @@
+// What the guest publishes. The workload can write to the same places, so all of it is parsed before use.
+import { z } from "zod";
+
+export const TERMINAL_PHASES = ["done", "gate", "failed", "finalize_failed_artifacts_ok", "wedged"] as const;
+export type TerminalPhase = (typeof TERMINAL_PHASES)[number];
+
+export const ATTRIBUTE_NAMESPACE = "eps";
+
+const TOO_NEW = "written by a newer version of Lanes; upgrade this one";
+export const formatVersion = z.literal(1, TOO_NEW);
+/** For the files that changed in format 2. Their new fields have defaults, so one schema reads both. */
+export const formatOneOrTwo = z.literal([1, 2], TOO_NEW);
+
+const warningSchema = z.object({ code: z.string(), note: z.string() });
+
+const sentinelSchema = z.object({
+  name: z.string(),
+  sentinel_fp: z.string(),
+  kind: z.string(),
+  version: z.unknown(),
+  gate: z.string().nullable(),
+  blocks_pipeline: z.boolean(),
+  note: z.unknown(),
+  /** A long note is cut here. The stored file has all of it. */
+  note_truncated: z.boolean(),
+  task_id: z.unknown(),
+  by: z.unknown(),
+  ts: z.unknown(),
+  stored: z.boolean(),
+});
+export type Sentinel = z.infer<typeof sentinelSchema>;
+
+/** `status.json`, rewritten at each heartbeat. Times are in epoch seconds. */
+export const statusSchema = z.object({
+  format: formatOneOrTwo,
+  phase: z.string(),
+  heartbeatAt: z.number(),
+  bootedAt: z.number(),
+  workloadStartedAt: z.number().nullable(),
+  /** When saving began. */
+  endedAt: z.number().nullable(),
+  resumedFrom: z.string().nullable(),
+  workloadAlive: z.boolean(),
+  /** The latest `[phase=name]` line. */
+  progress: z.string().nullable(),
+  logModifiedAt: z.number().nullable(),
+  logTail: z.string(),
+  /** Percent, for each GPU. */
+  gpuUtil: z.array(z.number()).nullable(),
+  gpuIdleSeconds: z.number().nullable(),
+  checkpointAt: z.number().nullable(),
+  /** A file that is always open or changing, so that a save is not taken for finished. */
+  checkpointHeldBy: z.string().nullable(),
+  sentinels: z.array(sentinelSchema),
+  sentinelErrors: z.array(z.object({ name: z.string(), problem: z.string() })),
+  warnings: z.array(warningSchema).default([]),
+});
+export type Status = z.infer<typeof statusSchema>;
+
+const missingSchema = z.object({ path: z.string(), reason: z.string() });
+
+const endingSchema = z.object({
+  phase: z.enum(TERMINAL_PHASES),
+  reason: z.string(),
+  note: z.string(),
+  exitCode: z.number().nullable(),
+  gate: z.string().nullable(),
+  workloadStarted: z.boolean(),
+  endedAt: z.number(),
+  /** `ok` only when every file is confirmed stored. */
+  persist: z.string(),
+  missingCount: z.number(),
+  /** The first few. The manifest has them all. */
+  missing: z.array(missingSchema),
+  /** `--output` patterns that matched nothing. */
+  unmatchedOutputs: z.array(z.string()),
+  /** How the copy to the Hub went, when one was asked for. */
+  hub: z.string().nullable(),
+});
+export type Ending = z.infer<typeof endingSchema>;
+
+/** `result.json`, written once saving has ended. */
+export const resultSchema = z.object({ format: formatOneOrTwo, ending: endingSchema, status: statusSchema });
+
+/** The guest attribute `eps/detail`: the second channel, for when the bucket takes no writes. */
+export const detailSchema = z.object({ heartbeatAt: z.number(), ending: endingSchema.optional() });
+
+/** Format 1 has no modes and no times. */
+const treeEntrySchema = z.object({
+  /** Where `fetch` puts it. */
+  path: z.string(),
+  /** The exact bytes of `path`, in base64, when they are not UTF-8. */
+  rawPath: z.string().optional(),
+  mode: z.number().optional(),
+  /** In nanoseconds since the epoch, which a JSON number cannot hold. */
+  modifiedNs: z
+    .string()
+    .regex(/^-?\d{1,20}$/)
+    .optional(),
+});
+export type TreeEntry = z.infer<typeof treeEntrySchema>;
+
+const storedFileSchema = treeEntrySchema.extend({
+  size: z.number(),
+  sha256: z.string(),
+  /** The object that holds it, relative to the record. */
+  object: z.string(),
+  /** The record that has the object, when that is an earlier attempt's: the file was restored, and has not changed. */
+  record: z.string().optional(),
+  objectMd5: z.string(),
+  /** Its place in the object, when that is a pack of small files. */
+  offset: z.number().optional(),
+  executable: z.boolean().optional(),
+  /** Files with the same value, and the same content, are hard links to each other. */
+  inode: z.string().optional(),
+  /** Set if it holds a secret's value. A binary file is stored intact. */
+  secret: z.enum(["masked", "intact"]).optional(),
+  note: z.string().optional(),
+});
+export type StoredFile = z.infer<typeof storedFileSchema>;
+
+const treeSchema = z.object({
+  files: z.array(storedFileSchema),
+  links: z.array(treeEntrySchema.extend({ target: z.string(), rawTarget: z.string().optional() })).default([]),
+  /** `viaLink` marks what was a link on the VM, to a folder outside the root into which the workload wrote. */
+  folders: z.array(treeEntrySchema.extend({ viaLink: z.boolean().optional() })).default([]),
+});
+export type Tree = z.infer<typeof treeSchema>;
+
+export const manifestSchema = treeSchema.extend({
+  format: formatOneOrTwo,
+  /** The name in the record of the --checkpoint folder, which a resume takes from the snapshot instead. */
+  checkpointFolder: z.string().optional(),
+  /** Evidence that is only on the disk. */
+  missing: z.array(missingSchema),
+  /** What was left out by rule. */
+  skipped: z.array(missingSchema),
+});
+export type Manifest = z.infer<typeof manifestSchema>;
+
+/** `checkpoint.json`: the newest complete snapshot of the checkpoint folder. */
+export const checkpointSchema = treeSchema.extend({
+  format: formatOneOrTwo,
+  takenAt: z.number(),
+  folder: z.string(),
+});
+
+/** `hub_manifest.json`, in an attempt's folder on the Hub. */
+export const hubManifestSchema = z.object({
+  format: formatVersion,
+  files: z.array(z.object({ path: z.string(), hubPath: z.string(), size: z.number(), sha256: z.string() })),
+  missing: z.array(missingSchema),
+});

@@ -1,0 +1,47 @@
+import { expect } from "chai";
+import { costOf, sumCosts } from "../../../lanes/state/cost";
+
+const HOUR = 3600;
+const iso = (hours) => new Date(hours * HOUR * 1000).toISOString();
+// A disk of 730 GB costs 0.17 an hour, and the machine 2.
+const spec = {
+  createdAt: HOUR,
+  machineType: "own-type",
+  provisioningModel: "SPOT",
+  bootDiskGb: 730,
+  hourlyUsd: 2.17,
+  asked: {},
+  guest: { seconds: { heartbeat: 30 } },
+};
+const result = {
+  ending: { phase: "done", persist: "ok", endedAt: 5 * HOUR },
+  status: { workloadStartedAt: 2 * HOUR, heartbeatAt: 5.5 * HOUR },
+};
+const seen = (more) => ({ now: 10 * HOUR, attributes: {}, operations: [], spec, ack: { at: HOUR }, result, ...more });
+const usd = (more, prices) => sumCosts([costOf(seen(more), prices)]);
+
+describe("an attempt's cost", () => {
+  it("is split into boot, work, saving and idle", () => {
+    expect(usd({})).to.deep.equal({ boot: 2.17, work: 6.51, saving: 1.085, idle: 0, total: 9.765 });
+  });
+
+  it("counts a finished VM that is still on as idle, and a stopped one's disk", () => {
+    expect(usd({ instance: { status: "RUNNING" } }).idle).to.equal(9.765);
+    expect(usd({ instance: { status: "TERMINATED", lastStopTimestamp: iso(6) } }).idle).to.equal(1.765);
+    expect(usd({ teardown: { machineOffAt: 6 * HOUR, at: 8 * HOUR } }).idle).to.equal(1.425);
+  });
+
+  it("grows while the workload runs", () => {
+    const live = {
+      result: undefined,
+      instance: { status: "RUNNING", creationTimestamp: iso(1) },
+      status: { phase: "workload", workloadStartedAt: 2 * HOUR, heartbeatAt: 10 * HOUR },
+    };
+    expect([usd(live).work, costOf(seen(live)).hourlyUsd]).to.deep.equal([17.36, 2.17]);
+  });
+
+  it("takes the user's prices, a model's before its machine's, and is unknown without any", () => {
+    expect(usd({}, { "own-type": 9, "own-type/SPOT": 0.9, "pd-ssd": 0.1 }).total).to.equal(4.5);
+    expect(costOf(seen({ spec: { ...spec, hourlyUsd: null } })).usd).to.be.null;
+  });
+});

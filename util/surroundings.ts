@@ -1,0 +1,28 @@
+import { homedir } from "node:os";
+import { join, resolve } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
+
+export type Environment = Record<string, string | undefined>;
+
+/** Where a command runs. It is passed in, so that no logic reads the process's globals. */
+export interface Surroundings {
+  folder: string;
+  env: Environment;
+  say: (message: string) => void;
+  /** `code` names the kind of warning, for results that list theirs. */
+  warn: (message: string, code?: string) => void;
+  /** Shows what is going on now, in place of the last such text, if a person is watching. */
+  progress?: (text: string) => void;
+  /** Ends each `pause`, for a caller that outlives an interruption. */
+  signal?: AbortSignal;
+}
+
+export const pause = ({ signal }: Surroundings, ms: number): Promise<void> => sleep(ms, undefined, { signal });
+
+export const lanesHome = (env: Environment): string => resolve(env.LANES_HOME || join(env.HOME || homedir(), ".lanes"));
+
+/** For downloaded tools, which many homes can share. */
+export function cacheFolder(env: Environment): string {
+  const usual = join(env.HOME || homedir(), process.platform === "darwin" ? "Library/Caches" : ".cache");
+  return resolve(env.XDG_CACHE_HOME || usual, "lanes");
+}
