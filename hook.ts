@@ -1,8 +1,8 @@
 // The entry point of the commands in a lane's stack. Stacks keep this file's path, so it must never move.
 import { json } from "node:stream/consumers";
 import { report, reportError } from "./lanes/component/handoff";
+import { asLaneError } from "./lanes/errors";
 import { runHook } from "./lanes/lifecycle/hooks";
-import { asLaneError } from "./lanes/reasons";
 
 const { env } = process;
 

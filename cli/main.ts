@@ -1,6 +1,6 @@
 #!/usr/bin/env node
 import { CommanderError } from "commander";
-import { LaneError } from "../util/errors";
+import { laneError } from "../lanes/errors";
 import { wantsJson } from "./define";
 import { failureOutcome, print } from "./output";
 import { buildProgram } from "./program";
@@ -18,7 +18,7 @@ void program.parseAsync().catch(async (error: unknown) => {
   const problem =
     error instanceof CommanderError &&
     (error.code === "commander.help" ? "a command is missing" : error.message.replace(/^error: |\.$/g, ""));
-  const failure = problem ? new LaneError("usage", `${problem}. See --help.`) : error;
+  const failure = problem ? laneError("usage", `${problem}. See --help.`) : error;
   const fields = process.argv[2] === "launch" ? { workload_dispatched: false } : {};
   await print(failureOutcome(failure, { issue: null, ...fields }), wantsJson(process.argv.includes("--json")));
 });

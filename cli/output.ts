@@ -1,6 +1,6 @@
 import { once } from "node:events";
 import type { LogUpdate } from "log-update";
-import { asLaneError } from "../lanes/reasons";
+import { asLaneError } from "../lanes/errors";
 import type { Outcome } from "../stacks/session";
 import { formatDuration } from "../util/duration";
 import { EXIT } from "../util/errors";

@@ -1,6 +1,7 @@
 // From flags and the environment to what a command works with.
 import { existsSync } from "node:fs";
 import { resolve } from "node:path";
+import { laneError } from "../lanes/errors";
 import { checkAttemptId, laneId, stackName } from "../lanes/names";
 import { OPTION_KEYS } from "../lanes/settings/options";
 import { flagLayer } from "../lanes/settings/sources";
@@ -9,7 +10,6 @@ import { readHandle, type HandleFacts } from "../stacks/compat/handle";
 import { deadlines } from "../stacks/deadlines";
 import type { Session } from "../stacks/session";
 import type { TeardownTarget } from "../stacks/teardown/teardown";
-import { LaneError } from "../util/errors";
 import { say, showProgress, warn } from "./output";
 
 export type Flags = Record<string, unknown>;
@@ -24,9 +24,9 @@ export function targetOf({ issue, laneSuffix, attempt, handleFile }: Flags): Tea
     handle && laneSuffix === undefined && (named?.issue ?? handle.lane.issue) === handle.lane.issue
       ? handle.lane
       : named;
-  if (!lane) throw new LaneError("usage", "--issue is missing.");
+  if (!lane) throw laneError("usage", "--issue is missing.");
   if (handle && stackName(handle.lane) !== stackName(lane))
-    throw new LaneError("usage", `The handle file is for ${stackName(handle.lane)}, not ${stackName(lane)}.`);
+    throw laneError("usage", `The handle file is for ${stackName(handle.lane)}, not ${stackName(lane)}.`);
   return { lane, attemptId: checkAttemptId(attempt as string | undefined), handleFile: path, handle };
 }
 

@@ -1,5 +1,5 @@
 import { createHash, randomInt } from "node:crypto";
-import { LaneError } from "../util/errors";
+import { laneError } from "./errors";
 
 export interface LaneId {
   issue: number;
@@ -31,12 +31,12 @@ export const MANAGER = "eps";
 
 export function laneId(issue: string | number, suffix?: string): LaneId {
   if (!ISSUE.test(String(issue))) {
-    throw new LaneError("invalid_issue", `The issue must be a positive whole number, not ${JSON.stringify(issue)}.`);
+    throw laneError("invalid_issue", `The issue must be a positive whole number, not ${JSON.stringify(issue)}.`);
   }
   if (suffix === undefined) return { issue: Number(issue) };
   if (!SUFFIX.test(suffix) || suffix.length > SUFFIX_LIMIT) {
     const rule = `lower-case letters, digits and inner hyphens, ${SUFFIX_LIMIT} at most`;
-    throw new LaneError("invalid_lane_suffix", `The lane suffix ${JSON.stringify(suffix)} is not valid: use ${rule}.`);
+    throw laneError("invalid_lane_suffix", `The lane suffix ${JSON.stringify(suffix)} is not valid: use ${rule}.`);
   }
   return { issue: Number(issue), suffix };
 }
@@ -46,7 +46,7 @@ export const checkIssue = (given: string | number | undefined): number | undefin
 
 export function checkAttemptId(given: string | undefined): string | undefined {
   if (given === undefined || ATTEMPT_ID.test(given)) return given;
-  throw new LaneError("unknown_attempt", `${JSON.stringify(given)} is not an attempt's id.`);
+  throw laneError("unknown_attempt", `${JSON.stringify(given)} is not an attempt's id.`);
 }
 
 export const stackName = ({ issue, suffix }: LaneId): string =>
@@ -62,17 +62,14 @@ export function parseStackName(name: string): LaneId {
   const lane = tryParseStackName(name);
   if (lane) return lane;
   const form = "issue-N or issue-N-suffix, where the suffix has lower-case letters, digits and inner hyphens";
-  throw new LaneError("invalid_stack_name", `The stack name ${JSON.stringify(name)} names no lane: use ${form}.`);
+  throw laneError("invalid_stack_name", `The stack name ${JSON.stringify(name)} names no lane: use ${form}.`);
 }
 
 export function instanceName(prefix: string, lane: LaneId): string {
   const name = `${prefix}-${stackName(lane)}`;
   if (name.length <= NAME_LIMIT) return name;
   const advice = "Shorten the lane suffix or the setting namePrefix.";
-  throw new LaneError(
-    "invalid_lane_suffix",
-    `The VM's name, ${name}, would be over ${NAME_LIMIT} characters. ${advice}`,
-  );
+  throw laneError("invalid_lane_suffix", `The VM's name, ${name}, would be over ${NAME_LIMIT} characters. ${advice}`);
 }
 
 /** The flags that name a lane, for advice that can be pasted. */

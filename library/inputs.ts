@@ -1,7 +1,7 @@
 // What programs pass in. The keys are those of lanes.yaml, and go through the same checks.
+import { laneError } from "../lanes/errors";
 import type { Options } from "../lanes/settings/options";
 import type { Layer } from "../lanes/settings/sources";
-import { LaneError } from "../util/errors";
 
 /** Text with units. @example "90m" @example "1d12h" */
 export type Duration = string;
@@ -40,7 +40,7 @@ export type OneOffKey = (typeof ONE_OFF_KEYS)[number];
 
 export function refuseKeys(values: object, keys: readonly string[], why: string): void {
   const [key] = Object.entries(values).find(([name, value]) => keys.includes(name) && value !== undefined) ?? [];
-  if (key) throw new LaneError("invalid_settings", `The argument ${key} ${why}.`);
+  if (key) throw laneError("invalid_settings", `The argument ${key} ${why}.`);
 }
 
 export const argumentLayer = (values: object, folder: string): Layer => ({

@@ -2,9 +2,9 @@ import { resolve } from "node:path";
 import * as pulumi from "@pulumi/pulumi";
 import type { LanePlan } from "../lanes/component/declaration";
 import { failProgram, LaneResource } from "../lanes/component/resource";
+import { laneError } from "../lanes/errors";
 import { laneId } from "../lanes/names";
 import { fileLayer, resolveSettings, variableLayer } from "../lanes/settings/sources";
-import { LaneError } from "../util/errors";
 import { argumentLayer, ONE_OFF_KEYS, refuseKeys, type LaneName, type LaneSettings, type OneOffKey } from "./inputs";
 
 type DeepInput<T> = pulumi.Input<T extends object ? { [Key in keyof T]: DeepInput<T[Key]> } : T>;
@@ -43,7 +43,7 @@ export class Lane extends LaneResource {
       try {
         if (!isSecret) return planOf(values);
         const advice = "A VM's metadata is readable, so put the value in the environment and its name in `secret`.";
-        throw new LaneError("invalid_settings", `An argument of the lane ${name} is a Pulumi secret. ${advice}`);
+        throw laneError("invalid_settings", `An argument of the lane ${name} is a Pulumi secret. ${advice}`);
       } catch (error) {
         return failProgram(error);
       }

@@ -1,6 +1,7 @@
 // From a caller's settings and surroundings to a session: on a real project, or on the sandbox.
 import { join } from "node:path";
 import { connect } from "../lanes/context";
+import { laneError } from "../lanes/errors";
 import type { LaneId } from "../lanes/names";
 import type { Options } from "../lanes/settings/options";
 import {
@@ -18,7 +19,6 @@ import { keptVariables, rememberShell } from "../sandbox/shell-settings";
 import { findHandle, type HandleFacts } from "../stacks/compat/handle";
 import type { ToolchainSearch } from "../stacks/engine/toolchain";
 import type { Session } from "../stacks/session";
-import { LaneError } from "../util/errors";
 import { builtFile } from "../util/package";
 import { lanesHome, type Environment, type Surroundings } from "../util/surroundings";
 
@@ -56,7 +56,7 @@ export const sandboxVariables = (env: Environment, address: Address): Record<str
 });
 
 export function asSandboxError(error: unknown): never {
-  throw error instanceof SandboxError ? new LaneError("sandbox_error", `${error.message}.`) : error;
+  throw error instanceof SandboxError ? laneError("sandbox_error", `${error.message}.`) : error;
 }
 
 /** With `mayLaunch`, the VMs that boot from now on get this shell's settings for pip, uv and the Hub. */

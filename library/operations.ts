@@ -1,7 +1,7 @@
 // Lanes' commands, as methods. Each resolves to the JSON that its command prints, or rejects with a LaneError.
 import { dirname, resolve } from "node:path";
+import { asLaneError, laneError } from "../lanes/errors";
 import { checkAttemptId, checkIssue, laneId } from "../lanes/names";
-import { asLaneError } from "../lanes/reasons";
 import { stopSandbox } from "../sandbox/control";
 import { deadlines } from "../stacks/deadlines";
 import { cost, type CostResult } from "../stacks/fleet/cost";
@@ -248,7 +248,7 @@ export class Lanes {
     return this.#onPlan(file, {}, (session, plan) => {
       // A decision is written once, so a wrong word must not get that far.
       if (!["approved", "rejected"].includes(decision))
-        throw new LaneError("usage", "The argument decision must be approved or rejected.");
+        throw laneError("usage", "The argument decision must be approved or rejected.");
       return decideGate(session, plan, lane, decision, String(note));
     });
   }

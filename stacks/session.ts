@@ -1,4 +1,5 @@
 import type { Context } from "../lanes/context";
+import { laneError } from "../lanes/errors";
 import { laneFlags, stackName, type LaneId } from "../lanes/names";
 import { flagLayer, resolveSettings, type Settings } from "../lanes/settings/sources";
 import { observeLane, type Observation } from "../lanes/state/observe";
@@ -38,11 +39,11 @@ export const exists = (seen: Observation | undefined): seen is Observation =>
 export function unknownTargetError({ site }: Context, { lane, attemptId }: Target): LaneError {
   const where = `the project ${site.project} or the bucket ${site.bucket}`;
   if (attemptId)
-    return new LaneError(
+    return laneError(
       "unknown_attempt",
       `${stackName(lane)} has no attempt ${attemptId} in ${where}. \`lanes poll ${laneFlags(lane)}\` shows the latest.`,
     );
-  return new LaneError(
+  return laneError(
     "missing_handle_sidecar",
     `There is no lane ${stackName(lane)} in ${where}. Check --lane-suffix, or see \`lanes list\`.`,
   );

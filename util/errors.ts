@@ -20,7 +20,9 @@ export class LaneError extends Error {
   ) {
     super(note);
   }
-}
 
-export const infraError = (reason: string, note: string, details: ErrorDetails = {}): LaneError =>
-  new LaneError(reason, note, { failureClass: "infra", ...details });
+  /** The same failure, with more fields for its result, and perhaps another note. */
+  with(fields: Record<string, unknown>, note = this.message): LaneError {
+    return new LaneError(this.reason, note, { ...this.details, fields: { ...this.details.fields, ...fields } });
+  }
+}

@@ -1,6 +1,6 @@
 import type { Command } from "commander";
+import { laneError } from "../../lanes/errors";
 import { epochSeconds } from "../../util/clock";
-import { LaneError } from "../../util/errors";
 import { define, issueFlag, secondsFlag, withLane, withSite } from "../define";
 import * as render from "../render";
 import { openSession, targetOf } from "../session";
@@ -34,7 +34,7 @@ export function defineSeeingCommands(program: Command): void {
     "lanes dashboard --since 24h",
     async (flags) => {
       const port = /^\d{1,5}$/.test(flags.port as string) ? Number(flags.port) : Infinity;
-      if (port > 65_535) throw new LaneError("invalid_settings", "--port must be a number up to 65535.");
+      if (port > 65_535) throw laneError("invalid_settings", "--port must be a number up to 65535.");
       const scope = { issue: issueFlag(flags), seconds: Number(secondsFlag(flags, "since")) };
       const { serveDashboard } = await import("../../library/dashboard/server.js");
       return { result: { ok: true, url: await serveDashboard(await openSession(flags), scope, port) } };
@@ -55,7 +55,7 @@ export function defineSeeingCommands(program: Command): void {
       const target = targetOf(flags);
       const session = await openSession(flags, target);
       if (session.toolchain.adapters)
-        throw new LaneError(
+        throw laneError(
           "sandbox_error",
           "The sandbox's VMs have no SSH. Each `boot` event names the folder that is its VM's disk.",
         );

@@ -1,11 +1,11 @@
 // Each command loads its own code when it runs, so that poll loads neither Pulumi nor anything that launch needs.
 import { resolve } from "node:path";
 import { Option, type Command } from "commander";
+import { laneError } from "../../lanes/errors";
 import { poll, wait } from "../../stacks/inspect/poll";
 import { DEFAULT_LIMITS } from "../../stacks/janitor/findings";
 import type { Outcome, Session } from "../../stacks/session";
 import type { TeardownTarget } from "../../stacks/teardown/teardown";
-import { LaneError } from "../../util/errors";
 import { commandLine } from "../../util/shell";
 import { withWarnings } from "../../util/warnings";
 import { addOptions, define, issueFlag, keysIn, secondsFlag, withLane, withSite, type Action } from "../define";
@@ -29,23 +29,23 @@ const onLane =
 function checkLaunchFlags(flags: Flags, argv: string[]): void {
   for (const [flag, why] of Object.entries(MEANINGLESS_FLAGS)) {
     if (flags[new Option(flag).attributeName()])
-      throw new LaneError("unsupported_flag", `${flag} has no meaning here: ${why}. Leave it out.`);
+      throw laneError("unsupported_flag", `${flag} has no meaning here: ${why}. Leave it out.`);
   }
   if (flags.backend !== undefined && flags.backend !== "gcp")
-    throw new LaneError("unsupported_flag", "--backend can only be gcp.");
+    throw laneError("unsupported_flag", "--backend can only be gcp.");
   if (argv.length > 0 && process.argv.at(-argv.length - 1) !== "--") {
-    throw new LaneError(
+    throw laneError(
       "usage",
       `Unexpected argument ${JSON.stringify(argv[0])}. Put the workload's command after --, or in quotes after --workload-cmd.`,
     );
   }
   if (argv.length > 0 && flags.workloadCmd !== undefined)
-    throw new LaneError("invalid_workload", "Give the command with --workload-cmd or after --, not both.");
-  if (argv[0]?.trim() === "") throw new LaneError("invalid_workload", "The command after -- is empty.");
+    throw laneError("invalid_workload", "Give the command with --workload-cmd or after --, not both.");
+  if (argv[0]?.trim() === "") throw laneError("invalid_workload", "The command after -- is empty.");
   if (flags.retries !== undefined && !flags.wait)
-    throw new LaneError("usage", "--retries goes with --wait, since something has to stay and relaunch.");
+    throw laneError("usage", "--retries goes with --wait, since something has to stay and relaunch.");
   if (flags.timeout !== undefined && !flags.wait)
-    throw new LaneError("usage", "--timeout goes with --wait. The VM's limit is --max-run-duration.");
+    throw laneError("usage", "--timeout goes with --wait. The VM's limit is --max-run-duration.");
 }
 
 const launch: Action = async (flags, argv) => {
@@ -196,7 +196,7 @@ function defineEnding(program: Command): void {
 
 function numberFlag(flags: Flags, key: string, flag: string): number {
   if (/^\d+(\.\d+)?$/.test(String(flags[key]))) return Number(flags[key]);
-  throw new LaneError("invalid_settings", `${flag} must be a number, but is ${JSON.stringify(flags[key])}.`);
+  throw laneError("invalid_settings", `${flag} must be a number, but is ${JSON.stringify(flags[key])}.`);
 }
 
 function defineProjectWide(program: Command): void {

@@ -1,7 +1,7 @@
 // Like the lane commands, these load their code only when they run.
 import type { Command } from "commander";
+import { laneError } from "../../lanes/errors";
 import type { Check } from "../../stacks/project/doctor/check";
-import { LaneError } from "../../util/errors";
 import { addOptions, define, withSite } from "../define";
 import type { Render } from "../output";
 import { fields } from "../render";
@@ -94,7 +94,7 @@ function defineDoctor(program: Command): void {
         container: flags.container as string | undefined,
       };
       if (choices.container !== undefined && !(choices.smoke && choices.onIntent))
-        throw new LaneError("usage", "--container is only for --smoke with --intent.");
+        throw laneError("usage", "--container is only for --smoke with --intent.");
       return (await import("../../stacks/project/doctor/doctor.js")).doctor(await openSession(flags), choices);
     },
     { render: renderChecks },

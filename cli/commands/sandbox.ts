@@ -2,6 +2,7 @@ import { createReadStream, existsSync, readdirSync, statSync } from "node:fs";
 import { join } from "node:path";
 import type { Command } from "commander";
 import { quote } from "shlex";
+import { laneError } from "../../lanes/errors";
 import {
   asSandboxError,
   ensureSandbox,
@@ -12,7 +13,6 @@ import {
 } from "../../library/open";
 import { BUCKET, PROJECT } from "../../sandbox/address";
 import { injectFault, stopSandbox } from "../../sandbox/control";
-import { LaneError } from "../../util/errors";
 import { define, withExamples } from "../define";
 import { say, writeOut } from "../output";
 import { fields } from "../render";
@@ -35,7 +35,7 @@ function faultFields(pairs: string[]): Record<string, string> {
   const parsed = pairs.map((pair): [string, string] => {
     const [, key, value] = /^([^=]+)=(.*)$/s.exec(pair) ?? [];
     if (key === undefined || value === undefined)
-      throw new LaneError("usage", `${JSON.stringify(pair)} must have the form key=value.`);
+      throw laneError("usage", `${JSON.stringify(pair)} must have the form key=value.`);
     return [key, value];
   });
   return Object.fromEntries(parsed);
@@ -47,7 +47,7 @@ function latestSerialLog(instance: string | undefined): string {
     .filter((name) => name.startsWith(`${instance}.`))
     .map((name) => join(folder, name));
   const [latest] = paths.sort((a, b) => statSync(b).mtimeMs - statSync(a).mtimeMs);
-  if (!latest) throw new LaneError("sandbox_error", `No instance named ${instance} has written to its console.`);
+  if (!latest) throw laneError("sandbox_error", `No instance named ${instance} has written to its console.`);
   return latest;
 }
 

@@ -1,6 +1,6 @@
 // Which machines a launch may use, best first.
 import { isStandardZone } from "../../cloud/compute-catalog";
-import { LaneError } from "../../util/errors";
+import { laneError } from "../errors";
 import { regionOf } from "../names";
 import type { Options, ProvisioningModel } from "../settings/options";
 import {
@@ -37,7 +37,7 @@ function baseMachine({ intent, intents = {}, machineType }: Options): Machine {
   const known = [...Object.keys(INTENTS), ...Object.keys(intents)];
   if (intent === undefined ? !machineType : !known.includes(intent)) {
     const problem = intent === undefined ? "--intent is missing" : `There is no intent ${JSON.stringify(intent)}`;
-    throw new LaneError("unknown_intent", `${problem}. Choose from: ${known.join(", ")}; or pass --machine-type.`);
+    throw laneError("unknown_intent", `${problem}. Choose from: ${known.join(", ")}; or pass --machine-type.`);
   }
   if (machineType) return describeMachine(machineType);
   const custom = Object.hasOwn(intents, String(intent)) ? intents[String(intent)] : undefined;
@@ -54,7 +54,7 @@ function widths(base: Machine, options: Options): Machine[] {
   if (gpus !== base.gpus && !(canWiden && WIDTHS.includes(gpus) && gpus > base.gpus)) {
     const offered = canWiden ? WIDTHS.filter((width) => width >= base.gpus).toReversed() : [base.gpus];
     const note = `--gpus ${gpus} does not fit ${options.machineType ?? `the intent ${intent}`}, which offers ${offered.join(", ")}.`;
-    throw new LaneError("gpus_machine_mismatch", note);
+    throw laneError("gpus_machine_mismatch", note);
   }
   if (!canWiden) return [base];
   const least = widthRequired ? gpus : intent === "sweep-8g-a100" ? 2 : base.gpus;
@@ -138,5 +138,5 @@ export function buildLadder(options: Options): [Rung, ...Rung[]] {
       zonesFor(machine, options).map((zone) => ({ machine, model, zone, ...limitsOf(machine, model, options) })),
     );
   if (first) return [first, ...rest];
-  throw new LaneError("no_machine_fits", `No machine fits the request: ${[...new Set(obstacles)].join("; ")}.`);
+  throw laneError("no_machine_fits", `No machine fits the request: ${[...new Set(obstacles)].join("; ")}.`);
 }

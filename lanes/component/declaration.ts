@@ -7,10 +7,10 @@ import * as pulumi from "@pulumi/pulumi";
 import { quote } from "shlex";
 import { StartupScript } from "../../startup/startup-script";
 import { isoTime } from "../../util/clock";
-import { LaneError } from "../../util/errors";
 import { builtFile } from "../../util/package";
 import { buildLadder } from "../capacity/ladder";
 import { connect, type Context } from "../context";
+import { laneError } from "../errors";
 import type { Claim } from "../lifecycle/claim";
 import { reconnectNote, savingSeconds, settle, type Settled } from "../lifecycle/decision";
 import type { AckInput, HookName, LeaseInput } from "../lifecycle/hooks";
@@ -20,6 +20,7 @@ import { checkOptions, newSpec, resolveRequest, uploadCode, type Request } from 
 import type { Options } from "../settings/options";
 import { siteOf } from "../settings/sources";
 import { observeOne, type LaneView, type Observation } from "../state/observe";
+import { phaseName } from "../state/phase-name";
 import { deadlineOf } from "../state/summary";
 import { classify } from "../state/verdict";
 import { report, type Handoff } from "./handoff";
@@ -70,18 +71,18 @@ const childName = (part: string, attemptId: string): string => `lane-${part}-${a
 
 /** A later launch that never got a VM does not count. */
 function isLatest({ attemptId }: Observation, { current, lease }: LaneView): boolean {
-  const isUnborn = current !== undefined && classify(current).stage === "unborn";
-  return attemptId === (isUnborn ? lease?.previousAttemptId : current?.attemptId);
+  const neverHadVm = current !== undefined && classify(current).stage === "absent";
+  return attemptId === (neverHadVm ? lease?.previousAttemptId : current?.attemptId);
 }
 
 function planClaim(view: LaneView, spec: Spec, { replace, requestId }: Options): Claim {
   const ending = view.attempts.filter((seen) => seen.instance ?? !seen.teardown);
   const draining = ending.filter(({ instance }) => instance).map((seen) => savingSeconds(seen) + SNAPSHOT_SECONDS);
-  const wasBorn = view.current && classify(view.current).stage !== "unborn";
+  const hadVm = view.current && classify(view.current).stage !== "absent";
   return {
     spec,
     leaseGeneration: view.leaseGeneration,
-    previousAttemptId: (wasBorn ? view.current?.attemptId : view.lease?.previousAttemptId) ?? null,
+    previousAttemptId: (hadVm ? view.current?.attemptId : view.lease?.previousAttemptId) ?? null,
     predecessors: ending.map(({ attemptId }) => attemptId),
     cancels: replace ? ending.filter(({ instance }) => instance).map(({ attemptId }) => attemptId) : [],
     launcher: { host: hostname(), pid: process.pid },
@@ -117,10 +118,7 @@ export class Declaration {
       // The stack may hold a later attempt by now, so the update ends here and changes nothing.
       const { attemptId } = decision.attempt;
       report(process.env, { kind: "decision", outcome: "replayed", attemptId });
-      throw new LaneError(
-        "request_replayed",
-        `Nothing was started: this request id has already launched ${attemptId}.`,
-      );
+      throw laneError("request_replayed", `Nothing was started: this request id has already launched ${attemptId}.`);
     }
     const outputs =
       decision.action === "create"
@@ -190,7 +188,7 @@ export class Declaration {
     this.acknowledgement(attemptId, pulumi.output(instanceId), lease);
     return {
       outcome: "reconnected",
-      phase: verdict.phase ?? verdict.currentPhase,
+      phase: verdict.phase ?? phaseName(seen),
       instanceId,
       deadline: String(deadlineOf(seen)),
       spec,
@@ -200,8 +198,8 @@ export class Declaration {
   /** The launch has succeeded by now, so a failed lookup must not fail the update. */
   private async phaseNow(attemptId: string): Promise<string> {
     try {
-      const verdict = classify(await observeOne(this.context, this.plan.lane, attemptId));
-      return verdict.phase ?? verdict.currentPhase;
+      const seen = await observeOne(this.context, this.plan.lane, attemptId);
+      return classify(seen).phase ?? phaseName(seen);
     } catch (error) {
       this.context.warn(`The VM was created, but its phase could not be read: ${(error as Error).message}`);
       return "unknown";

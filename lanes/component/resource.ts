@@ -1,6 +1,6 @@
 import * as pulumi from "@pulumi/pulumi";
+import { asLaneError } from "../errors";
 import { parseStackName } from "../names";
-import { asLaneError } from "../reasons";
 import { recordUrl } from "../record/schemas";
 import { Declaration, type LanePlan, type Outputs } from "./declaration";
 import { reportError } from "./handoff";

@@ -2,8 +2,9 @@
 import { z } from "zod";
 import { NO_GENERATION } from "../../cloud/storage";
 import { epochSeconds } from "../../util/clock";
-import { infraError, LaneError } from "../../util/errors";
+import { LaneError } from "../../util/errors";
 import type { Context } from "../context";
+import { laneError } from "../errors";
 import { attemptLabels, regionOf, secretId, stackName, type LaneId } from "../names";
 import { launcherSchema, leasePath, readLease, recordPath, specSchema, type Lease, type Spec } from "../record/schemas";
 import { readSecrets } from "../request/secrets";
@@ -31,7 +32,7 @@ export type Claim = z.infer<typeof claimSchema>;
 const SECRET_MARGIN_SECONDS = 86_400;
 
 const contended = (lane: LaneId): LaneError =>
-  infraError("lane_contended", `Another launch took ${stackName(lane)} at the same moment. Run the command again.`);
+  laneError("lane_contended", `Another launch took ${stackName(lane)} at the same moment. Run the command again.`);
 
 export async function storeSecrets(context: Context, lane: LaneId, spec: Spec): Promise<void> {
   const { attemptId, secrets, seconds } = spec.guest;
@@ -60,7 +61,7 @@ async function clearLeftoverDisk(
   const disk = await context.cloud.compute.findDisk({ zone: spec.zone, name: spec.instanceName });
   if (!disk) return;
   if (disk.users.length > 0)
-    throw new LaneError("name_taken", `A disk named ${disk.name} is in use in ${disk.zone}. Use --lane-suffix.`);
+    throw laneError("name_taken", `A disk named ${disk.name} is in use in ${disk.zone}. Use --lane-suffix.`);
   const plan = {
     disk,
     name: `lanes-disk-${disk.id}`,

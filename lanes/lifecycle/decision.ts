@@ -1,8 +1,9 @@
 // The reconnect decision: what a launch, or a plain `pulumi up`, does about what it finds.
 import { epochSeconds } from "../../util/clock";
-import { EXIT, infraError, LaneError } from "../../util/errors";
+import { EXIT, LaneError } from "../../util/errors";
 import { pause } from "../../util/surroundings";
 import type { Context } from "../context";
+import { laneError } from "../errors";
 import { LABEL, laneFlags, ownerLabel, stackName } from "../names";
 import { workloadDigest, type Request } from "../request/request";
 import { observeLane, type LaneView, type Observation } from "../state/observe";
@@ -44,7 +45,7 @@ export function isAnothers({ instance, spec }: Observation, principal: string): 
 
 export function othersLaneError(seen: Observation): LaneError {
   const note = `${stackName(seen.lane)} is live and belongs to ${seen.spec?.owner ?? "someone else"}. Ending it takes --force (LANES_FORCE=1).`;
-  return new LaneError("owned_by_another", note, { fields: { owner: seen.spec?.owner ?? null } });
+  return laneError("owned_by_another", note, { fields: { owner: seen.spec?.owner ?? null } });
 }
 
 function busyError(seen: Observation, wish: Wish): LaneError {
@@ -58,7 +59,7 @@ function busyError(seen: Observation, wish: Wish): LaneError {
     instance_name: seen.instance?.name ?? null,
     owner: seen.spec?.owner ?? null,
   };
-  return new LaneError(
+  return laneError(
     "lane_busy",
     `Nothing was started: ${stackName(seen.lane)} is busy with ${what}, as ${seen.attemptId}. ${advice}`,
     { fields },
@@ -69,7 +70,7 @@ export function decide(view: LaneView, wish: Wish): Decision {
   const [foreign] = view.foreign;
   if (foreign) {
     const note = `A VM named ${foreign.name} exists in ${foreign.zone}, and Lanes did not make it. Use --lane-suffix, or delete it yourself.`;
-    return { action: "refuse", error: new LaneError("name_taken", note) };
+    return { action: "refuse", error: laneError("name_taken", note) };
   }
   const isSame = (seen: Observation): boolean =>
     seen.spec !== undefined &&
@@ -125,7 +126,11 @@ export async function settle(context: Context, request: Request, { preview = fal
     if (preview) return { view, decision: { action: "create", outcome: "replaced" }, acknowledgedBefore };
     if (epochSeconds() > waiting.until) {
       const note = `Nothing was started: ${decision.why}. Run the command again, or \`lanes cancel ${laneFlags(lane)}\`.`;
-      throw infraError("lane_busy", note, { exitCode: EXIT.tryAgain, fields: { rerun: true, still_waiting: true } });
+      throw laneError("lane_busy", note, {
+        failureClass: "infra",
+        exitCode: EXIT.tryAgain,
+        fields: { rerun: true, still_waiting: true },
+      });
     }
     await pause(context, 1_000);
   }

@@ -2,9 +2,9 @@
 // ever change in a way that an older stack does not fit.
 import { z } from "zod";
 import { formatVersion } from "../../startup/contract/reports";
-import { LaneError } from "../../util/errors";
 import type { Surroundings } from "../../util/surroundings";
 import { connect } from "../context";
+import { laneError } from "../errors";
 import { parseStackName } from "../names";
 import { specSchema } from "../record/schemas";
 import { resolveSettings, variableLayer } from "../settings/sources";
@@ -52,7 +52,7 @@ export async function runHook(name: string, input: unknown, surroundings: Surrou
   const ifLive = context.env[IF_LIVE_VARIABLE];
   if (ifLive && !isFinal(classify(await observeOne(context, lane, attemptId)))) {
     const live = `${attemptId}, which is live in the project ${project}`;
-    if (ifLive === "refuse") throw new LaneError("lane_relaunched", `The stack now holds ${live}, so it is kept.`);
+    if (ifLive === "refuse") throw laneError("lane_relaunched", `The stack now holds ${live}, so it is kept.`);
     return context.warn(
       `This stack no longer tracks ${live}. It runs on. Give each project its own stateBackend.`,
       "attempt_untracked",

@@ -4,15 +4,16 @@ import { isStopped, type Instance } from "../../cloud/compute-resources";
 import { CloudError } from "../../cloud/http";
 import { METADATA_KEYS, type StopRequest } from "../../startup/contract/input";
 import { epochSeconds } from "../../util/clock";
-import { infraError } from "../../util/errors";
 import { pause } from "../../util/surroundings";
 import type { Context } from "../context";
+import { laneError } from "../errors";
 import { secretId, type LaneId } from "../names";
 import { leasePath, readLease, recordPath, type Teardown } from "../record/schemas";
 import { machineOffAt } from "../state/cost";
 import { snapshotAttempt } from "../state/kept-disk";
 import { observeOne, type Observation } from "../state/observe";
-import { classify, type Verdict } from "../state/verdict";
+import { phaseName } from "../state/phase-name";
+import { classify } from "../state/verdict";
 import { isAnothers, othersLaneError, savingSeconds } from "./decision";
 
 export interface ReleaseOptions {
@@ -48,7 +49,7 @@ export async function drain(
     seen = await observeOne(context, seen.lane, seen.attemptId), pauseMs = Math.min(pauseMs * 1.2, 3_000)
   ) {
     const { stage } = classify(seen);
-    if (stage === "ended" || stage === "unborn") return seen;
+    if (stage === "ended" || stage === "absent") return seen;
     if (stage !== "saving" && !asked && !force && isAnothers(seen, await context.cloud.credentials.principal()))
       throw othersLaneError(seen);
     // Nothing has run on a VM that is still on its way, and the old dispatcher's guest takes no requests.
@@ -71,7 +72,7 @@ export async function stopVm(context: Context, { lane, attemptId }: Observation)
     const seen = await observeOne(context, lane, attemptId);
     if (!seen.instance || isStopped(seen.instance.status)) return seen;
     if (epochSeconds() > limit)
-      throw infraError(
+      throw laneError(
         "stop_unconfirmed",
         `${seen.instance.name} is still ${seen.instance.status}, and may be billing. Run the command again, or pass --discard-evidence.`,
       );
@@ -84,7 +85,7 @@ export async function stopVm(context: Context, { lane, attemptId }: Observation)
 export async function deleteVm({ cloud }: Context, instance: Instance): Promise<void> {
   for (let tries = 0; (await cloud.compute.findInstance(instance))?.id === instance.id; tries++) {
     if (tries === DELETE_TRIES)
-      throw infraError(
+      throw laneError(
         "delete_unconfirmed",
         `${instance.name} still exists after ${tries} deletions, and may be billing. Run the command again.`,
       );
@@ -101,19 +102,21 @@ export async function removeSecrets({ cloud }: Context, { attemptId, spec }: Obs
   );
 }
 
-async function freeLease({ cloud }: Context, lane: LaneId, attemptId: string, wasBorn: boolean): Promise<void> {
+async function freeLease({ cloud }: Context, lane: LaneId, attemptId: string, hadVm: boolean): Promise<void> {
   for (let tries = 0; tries < LEASE_TRIES; tries++) {
     const { lease, generation } = await readLease(cloud.bucket, lane);
     if (lease?.attemptId !== attemptId || !lease.held) return;
-    const freed = { ...lease, held: false, launcher: null, attemptId: wasBorn ? attemptId : lease.previousAttemptId };
+    const freed = { ...lease, held: false, launcher: null, attemptId: hadVm ? attemptId : lease.previousAttemptId };
     if (await cloud.bucket.writeJson(leasePath(lane), freed, generation)) return;
   }
-  throw infraError("lane_contended", "The lane's lease keeps changing. Run the command again.");
+  throw laneError("lane_contended", "The lane's lease keeps changing. Run the command again.");
 }
 
-function lastWords({ stage, status, currentPhase, reason, note }: Verdict): Teardown["verdict"] {
+/** Once the VM and its operations are gone, this is all that tells how an attempt without a result ended. */
+function verdictToStore(seen: Observation): Teardown["verdict"] {
+  const { stage, status, reason, note } = classify(seen);
   if (stage === "ended" && status !== "running" && status !== "stalled")
-    return { status, currentPhase, reason: String(reason), note: String(note) };
+    return { status, currentPhase: phaseName(seen), reason: String(reason), note: String(note) };
   return {
     status: "dead",
     currentPhase: "terminal_terminated",
@@ -140,19 +143,19 @@ export async function release(
     await deleteVm(context, seen.instance);
   }
   await removeSecrets(context, seen);
-  const wasBorn = Boolean(seen.instance ?? seen.ack ?? seen.status ?? seen.result ?? seen.teardown);
-  if (!wasBorn) await bucket.delete(recordPath(lane, attemptId, "spec.json"));
+  const hadVm = Boolean(seen.instance ?? seen.ack ?? seen.status ?? seen.result ?? seen.teardown);
+  if (!hadVm) await bucket.delete(recordPath(lane, attemptId, "spec.json"));
   else if (!seen.teardown) {
     const teardown: Teardown = {
       format: 1,
       at: epochSeconds(),
       swept: options.swept ?? false,
       machineOffAt: seen.instance ? machineOffAt(seen) : null,
-      verdict: lastWords(verdict),
+      verdict: verdictToStore(seen),
       attributes: seen.attributes,
     };
     await bucket.writeJson(recordPath(lane, attemptId, "teardown.json"), teardown);
   }
-  await freeLease(context, lane, attemptId, wasBorn);
+  await freeLease(context, lane, attemptId, hadVm);
   return seen;
 }

@@ -1,8 +1,8 @@
 // --request-id: the bucket remembers which attempt each id led to.
 import { z } from "zod";
 import { formatVersion } from "../../startup/contract/reports";
-import { LaneError } from "../../util/errors";
 import type { Context } from "../context";
+import { laneError } from "../errors";
 import { ATTEMPT_ID, shortDigest, stackName, type LaneId } from "../names";
 import { workloadDigest, type Request } from "../request/request";
 import { observeOne, type Observation } from "../state/observe";
@@ -46,5 +46,5 @@ export async function findAnswer(
   if (!seen?.spec || lostCapacity(classify(seen))) return undefined;
   if (workloadDigest({ options, code: seen.spec.guest.code }) === seen.spec.workloadDigest) return seen;
   const note = `This --request-id already launched another command, setup or environment, as ${seen.attemptId}. Use a new id for a new launch.`;
-  throw new LaneError("request_id_reused", note, { fields: { attempt_id: seen.attemptId } });
+  throw laneError("request_id_reused", note, { fields: { attempt_id: seen.attemptId } });
 }

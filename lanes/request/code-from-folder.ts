@@ -4,10 +4,10 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import * as tar from "tar";
 import type { Code } from "../../startup/contract/input";
-import { LaneError } from "../../util/errors";
 import { askGit, entriesOf, git } from "../../util/git";
 import { scratchFolder } from "../../util/scratch";
 import { lanesHome, type Surroundings } from "../../util/surroundings";
+import { laneError } from "../errors";
 import { contentsOfFolder, type CodeContents } from "./code-contents";
 import { listOf } from "./code-warnings";
 import { packGitData } from "./git-data";
@@ -42,7 +42,7 @@ function listFiles(top: string, scratch: string, within: string, listing: Listin
   if (lent.length > 0) git(scratch, ["init", "-q", "--bare", "empty.git"]);
   else if (within === "" || existsSync(join(folder, ".git"))) listing.repositories.push(within);
   const listed = git(folder, [...lent, "ls-files", "-z", "--cached", "--others", "--exclude-standard"]);
-  if (!listed.ok) throw new LaneError("invalid_workdir", `The files in ${folder} cannot be listed: ${listed.error}.`);
+  if (!listed.ok) throw laneError("invalid_workdir", `The files in ${folder} cannot be listed: ${listed.error}.`);
   for (const name of new Set(entriesOf(listed).map((entry) => entry.replace(/\/$/, "")))) {
     // That is all that git lists within a submodule that has no checkout.
     if (name === ".") {
@@ -52,7 +52,7 @@ function listFiles(top: string, scratch: string, within: string, listing: Listin
     const path = within ? `${within}/${name}` : name;
     const found = lstatSync(join(folder, name), { throwIfNoEntry: false });
     if (!found && name.includes("\uFFFD"))
-      throw new LaneError("invalid_workdir", `The name ${name} is not UTF-8. Rename or ignore it.`);
+      throw laneError("invalid_workdir", `The name ${name} is not UTF-8. Rename or ignore it.`);
     // A folder in the listing is a submodule or another checkout.
     if (found?.isDirectory()) listFiles(top, scratch, path, listing);
     else if (found?.isFile() || found?.isSymbolicLink()) listing.files.push(path);
@@ -65,7 +65,7 @@ function listCode(
   { env }: Surroundings,
 ): Listing & { isSent: (name: string) => boolean } {
   if (!statSync(folder, { throwIfNoEntry: false })?.isDirectory())
-    throw new LaneError("invalid_workdir", `--workdir ${folder} is not a folder.`);
+    throw laneError("invalid_workdir", `--workdir ${folder} is not a folder.`);
   const home = statSync(lanesHome(env), { throwIfNoEntry: false }) ? realpathSync(lanesHome(env)) : lanesHome(env);
   const top = realpathSync(folder);
   const isSent = (name: string): boolean =>
@@ -112,7 +112,7 @@ function checkSize(folder: string, files: string[]): void {
     .sort((a, b) => b.size - a.size);
   if (sizes.reduce((sum, { size }) => sum + size, 0) <= SIZE_LIMIT) return;
   const largest = sizes.slice(0, 3).map(({ name }) => name);
-  throw new LaneError(
+  throw laneError(
     "code_too_large",
     `The code in ${folder} is over 1 GiB. List data in .gitignore; the largest files are ${largest.join(", ")}.`,
   );
@@ -137,7 +137,7 @@ async function digestArchive(file: string, secrets: Record<string, string>): Pro
       });
     },
   });
-  if (leak) throw new LaneError("secret_exposed", leak);
+  if (leak) throw laneError("secret_exposed", leak);
   return hash.digest("hex");
 }
 

@@ -1,10 +1,10 @@
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import type { Code } from "../../startup/contract/input";
-import { LaneError } from "../../util/errors";
 import { askGit, git, overHttps } from "../../util/git";
 import { scratchFolder } from "../../util/scratch";
 import type { Environment, Surroundings } from "../../util/surroundings";
+import { laneError } from "../errors";
 import type { Options } from "../settings/options";
 import { contentsOfCommit, type CodeContents } from "./code-contents";
 
@@ -47,11 +47,10 @@ export function codeFromGit(
 ): { code: Code; contents?: CodeContents } {
   const origin = askGit(folder, "remote", "get-url", "origin");
   const named = options.repo ?? origin;
-  if (!named)
-    throw new LaneError("invalid_repo", "--repo-branch needs --repo, or a checkout with a remote named origin.");
+  if (!named) throw laneError("invalid_repo", "--repo-branch needs --repo, or a checkout with a remote named origin.");
   const repo = overHttps(named);
   if (/^https?:\/\/[^/]*@/.test(repo)) {
-    throw new LaneError(
+    throw laneError(
       "invalid_repo",
       "The repository's URL holds credentials. Pass --repo without them, and --secret GIT_TOKEN.",
     );
@@ -63,7 +62,7 @@ export function codeFromGit(
     wanted !== undefined &&
     (wanted.startsWith("-") || !git(folder, ["check-ref-format", `refs/heads/${wanted}`]).ok)
   ) {
-    throw new LaneError("invalid_branch", `${JSON.stringify(wanted)} is not a valid name for a branch.`);
+    throw laneError("invalid_branch", `${JSON.stringify(wanted)} is not a valid name for a branch.`);
   }
   const refs = wanted ? [`refs/heads/${wanted}`, `refs/tags/${wanted}^{}`, `refs/tags/${wanted}`] : ["HEAD"];
   const tag =
@@ -71,7 +70,7 @@ export function codeFromGit(
   const asked = tag ? [...refs, `refs/tags/${tag}`] : refs;
   const listing = git(folder, ["ls-remote", "--symref", "--", repo, ...asked], withToken(env, secrets));
   if (!listing.ok) {
-    throw new LaneError(
+    throw laneError(
       "invalid_repo",
       `The repository ${repo} cannot be read: ${listing.error}. If it is private, pass --secret GIT_TOKEN.`,
     );
@@ -82,7 +81,7 @@ export function codeFromGit(
     .find(Boolean);
   const branch = wanted ?? /^ref: refs\/heads\/(\S+)/.exec(listing.output)?.[1];
   if (!commit || !branch) {
-    throw new LaneError(
+    throw laneError(
       "branch_not_on_remote",
       `The branch ${wanted ?? "HEAD"} is not on ${repo}. Push it, or name another with --repo-branch.`,
     );

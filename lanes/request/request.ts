@@ -7,11 +7,11 @@ import { HubRepo } from "../../cloud/hub";
 import type { Code, GuestInput } from "../../startup/contract/input";
 import { METADATA_VALUE_LIMIT_BYTES, startupScript } from "../../startup/script";
 import { epochSeconds, serverNow } from "../../util/clock";
-import { LaneError } from "../../util/errors";
 import { askGit } from "../../util/git";
 import { TOOL_VERSION } from "../../util/package";
 import { buildLadder, diskGb, regionsToExpand, type Rung } from "../capacity/ladder";
 import type { Context } from "../context";
+import { laneError } from "../errors";
 import { instanceName, newAttemptId, regionOf, secretId, shortDigest, stackName, type LaneId } from "../names";
 import type { Spec } from "../record/schemas";
 import type { Options } from "../settings/options";
@@ -44,13 +44,12 @@ const RESERVED =
   /^(WORKLOAD_ROOT|REPO_ROOT|PWD|EPS_(ISSUE|LANE|ATTEMPT_ID|CODE_COMMIT|INPUTS_DIR|RESUMED_FROM|DONE_GRACE|(LOG|SENTINEL|DELIVERABLES_OK|DONE_KEEPALIVE)_PATH))$/;
 
 function commandOf({ workloadCmd, hydra, hydraCommand }: Options): string {
-  if (workloadCmd && hydra)
-    throw new LaneError("invalid_workload", "Give either a workload command or --hydra, not both.");
+  if (workloadCmd && hydra) throw laneError("invalid_workload", "Give either a workload command or --hydra, not both.");
   if (hydra && !hydraCommand)
-    throw new LaneError("invalid_workload", "--hydra needs the setting hydraCommand in lanes.yaml.");
+    throw laneError("invalid_workload", "--hydra needs the setting hydraCommand in lanes.yaml.");
   if (hydra) return `${hydraCommand} ${join(hydra)}`;
   if (workloadCmd) return workloadCmd;
-  throw new LaneError(
+  throw laneError(
     "invalid_workload",
     "The workload command is missing. Pass --workload-cmd, or set workloadCmd in the stack's config.",
   );
@@ -172,16 +171,15 @@ export function withSampleZones(options: Options): Options {
 export function checkOptions(context: Context, lane: LaneId, options: Options): void {
   instanceName(context.namePrefix, lane);
   commandOf(options);
-  if (options.zone && options.region)
-    throw new LaneError("invalid_settings", "Give either --zone or --region, not both.");
+  if (options.zone && options.region) throw laneError("invalid_settings", "Give either --zone or --region, not both.");
   buildLadder(withSampleZones(options));
   const variables = Object.keys(variablesOf(options));
   const reserved = [...variables, ...options.secret].find((name) => RESERVED.test(name));
-  if (reserved) throw new LaneError("invalid_settings", `The guest sets ${reserved} itself, so it cannot be passed.`);
+  if (reserved) throw laneError("invalid_settings", `The guest sets ${reserved} itself, so it cannot be passed.`);
   const both = secretNames(options).find((name) => variables.includes(name));
-  if (both) throw new LaneError("invalid_settings", `${both} is a secret, so it cannot also be given with --env.`);
+  if (both) throw laneError("invalid_settings", `${both} is a secret, so it cannot also be given with --env.`);
   if (options.workdir && (options.repo || options.repoBranch)) {
-    throw new LaneError(
+    throw laneError(
       "invalid_settings",
       "The code comes from --workdir or from --repo and --repo-branch, not from both.",
     );
@@ -236,13 +234,13 @@ async function checkHub(
   if (!hubRepo) return;
   const isPrivate = await new HubRepo(endpointsFrom(env).hub, hubRepo, token).isPrivate().catch((error: unknown) => {
     if (!(error instanceof CloudError && [401, 403, 404].includes(error.status ?? 0))) throw error;
-    throw new LaneError(
+    throw laneError(
       "hub_repo_unusable",
       `HF_TOKEN cannot reach the dataset ${hubRepo} (status ${error.status}). Create it, or mend the token.`,
     );
   });
   if (!isPrivate && !hubAllowPublic) {
-    throw new LaneError(
+    throw laneError(
       "hub_repo_public",
       `The dataset ${hubRepo} is public, and logs would go there. Make it private, or set hubAllowPublic.`,
     );
@@ -255,7 +253,7 @@ export async function withZones({ cloud }: Context, options: Options): Promise<O
   if (regions.length === 0) return options;
   const all = await cloud.compute.listZones();
   const unknown = regions.find((region) => !all.some((zone) => regionOf(zone) === region));
-  if (unknown) throw new LaneError("invalid_settings", `The project has no region ${unknown}.`);
+  if (unknown) throw laneError("invalid_settings", `The project has no region ${unknown}.`);
   return {
     ...options,
     region: undefined,
@@ -273,7 +271,7 @@ export async function resolveRequest(context: Context, lane: LaneId, given: Opti
   const size = Buffer.byteLength(startupScript(guestInput(context, request, newAttemptId())));
   if (size > METADATA_VALUE_LIMIT_BYTES) {
     const problem = `With this command and environment the startup script has ${size} bytes, over the metadata limit of ${METADATA_VALUE_LIMIT_BYTES}`;
-    throw new LaneError("metadata_too_large", `${problem}. Move the long text into a file in the code.`);
+    throw laneError("metadata_too_large", `${problem}. Move the long text into a file in the code.`);
   }
   if (diskGb(options) > options.bootDiskGb)
     context.warn(`The image needs ${diskGb(options)} GB, so the disk is raised to that.`, "disk_raised");

@@ -1,6 +1,6 @@
 // --requirements: the file, and those that it includes, must be in the code that the VM gets.
 import { isAbsolute, posix, relative } from "node:path";
-import { LaneError } from "../../util/errors";
+import { laneError } from "../errors";
 import type { CodeContents } from "./code-contents";
 
 /** The paths in a requirements file that pip will open, from the code's root. */
@@ -32,7 +32,7 @@ function problemWith(path: string, code: CodeContents, mustBeFile: boolean): str
 /** `workingFolder` is the user's, from which they may have meant the path. */
 export function checkRequirements(given: string, code: CodeContents | undefined, workingFolder: string): void {
   const refuse = (problem: string): never => {
-    throw new LaneError("invalid_requirements", `--requirements ${given} ${problem}.`);
+    throw laneError("invalid_requirements", `--requirements ${given} ${problem}.`);
   };
   const meant = code?.checkout && relative(code.checkout, isAbsolute(given) ? given : `${workingFolder}/${given}`);
   const isElsewhere = meant && code.locate(meant).kind === "file" && code.locate(given).kind !== "file";

@@ -2,6 +2,7 @@
 import { checkpointSchema, manifestSchema, resultSchema, statusSchema } from "../../startup/contract/reports";
 import { LaneError } from "../../util/errors";
 import type { Context } from "../context";
+import { laneError } from "../errors";
 import { ATTEMPT_ID, laneFlags, parseStackName, stackName, type LaneId } from "../names";
 import { recordPath } from "../record/schemas";
 import type { Options } from "../settings/options";
@@ -68,7 +69,7 @@ const rescueCommand = (lane: LaneId, attemptId: string): string =>
   `\`lanes rescue ${laneFlags(lane)} --attempt ${attemptId}\``;
 
 const nothingSaved = (flag: string, lane: LaneId, attemptId: string): LaneError =>
-  new LaneError(
+  laneError(
     "nothing_to_resume",
     `${flag}: ${stackName(lane)} has no saved outputs from ${attemptId}. If its disk is kept, run \`lanes rescue\` first.`,
   );
@@ -76,7 +77,7 @@ const nothingSaved = (flag: string, lane: LaneId, attemptId: string): LaneError 
 function partialError(flag: string, lane: LaneId, attemptId: string): LaneError {
   const problem = `${attemptId} has unsaved files${flag === "--input" ? "" : ", and no complete checkpoint"}`;
   const advice = `Run ${rescueCommand(lane, attemptId)} first, or pass --allow-partial to go on with what was saved.`;
-  return new LaneError("partial_attempt", `${flag}: ${problem}. ${advice}`, {
+  return laneError("partial_attempt", `${flag}: ${problem}. ${advice}`, {
     fields: { partial_attempt_id: attemptId },
   });
 }

@@ -1,8 +1,8 @@
 import { statSync } from "node:fs";
-import { LaneError } from "../../util/errors";
 import { readEnvFile } from "../../util/files/dotenv";
 import { findUpwards, isCheckoutTop, withoutReturn } from "../../util/files/text";
 import type { Surroundings } from "../../util/surroundings";
+import { laneError } from "../errors";
 
 /** Every occurrence of a value is masked in what is saved, so a short one would damage unrelated files. */
 const SHORTEST = 8;
@@ -22,14 +22,14 @@ export function readSecrets(
   const values = names.map((name): [string, string] => [name, withoutReturn(env[name]) || fromFile?.get(name) || ""]);
   const absent = values.filter(([, value]) => value.trim() === "").map(([name]) => name);
   if (absent.length > 0) {
-    throw new LaneError(
+    throw laneError(
       "missing_secret",
       `No value for the secret ${absent.join(", ")}. Set it in the environment or in ${path ?? ".env"}.`,
     );
   }
   const [unfit] = values.find(([, value]) => value.length < SHORTEST || Buffer.byteLength(value) > LONGEST_BYTES) ?? [];
   if (unfit)
-    throw new LaneError("invalid_secret", `The secret ${unfit} must have between ${SHORTEST} characters and 64 KiB.`);
+    throw laneError("invalid_secret", `The secret ${unfit} must have between ${SHORTEST} characters and 64 KiB.`);
   return Object.fromEntries(values);
 }
 
@@ -39,7 +39,7 @@ export function refuseExposed(secrets: Record<string, string>, options: object):
     const text = JSON.stringify(option ?? null);
     const [name] = Object.entries(secrets).find(([, value]) => text.includes(JSON.stringify(value).slice(1, -1))) ?? [];
     if (name)
-      throw new LaneError(
+      throw laneError(
         "secret_exposed",
         `The option ${key} holds the value of the secret ${name}. Write $${name} instead, in single quotes.`,
       );

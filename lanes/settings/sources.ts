@@ -1,10 +1,10 @@
 // Gathers options from their sources: flags or stack config, then LANES_* variables, then the nearest lanes.yaml.
 import { dirname, resolve } from "node:path";
 import type { Site } from "../../cloud/cloud";
-import { LaneError } from "../../util/errors";
 import { findUpwards, withoutReturn } from "../../util/files/text";
 import { readYamlFile } from "../../util/files/yaml";
 import type { Environment } from "../../util/surroundings";
+import { laneError } from "../errors";
 import { flagOf, infoOf, OPTION_KEYS, optionsSchema, variableOf, type OptionKey, type Options } from "./options";
 
 export interface Layer {
@@ -47,7 +47,7 @@ export function fileLayer(folder: string): Layer {
   const describe = (key: string): string => `${locate(key)}: ${key}`;
   const standing = OPTION_KEYS.find((key) => infoOf(key).once && key in values);
   if (standing)
-    throw new LaneError("invalid_settings", `${describe(standing)} applies to one command; use ${flagOf(standing)}.`);
+    throw laneError("invalid_settings", `${describe(standing)} applies to one command; use ${flagOf(standing)}.`);
   return { values, describe, folder: dirname(path) };
 }
 
@@ -55,7 +55,7 @@ function parseOption(layer: Layer, key: string): unknown {
   const known = OPTION_KEYS.find((each) => each === key);
   if (!known) {
     const similar = OPTION_KEYS.find((each) => each.toLowerCase() === key.toLowerCase().replace(/[-_ ]/g, ""));
-    throw new LaneError(
+    throw laneError(
       "invalid_settings",
       `${layer.describe(key)} is not a setting.${similar ? ` Write ${similar}.` : ""}`,
     );
@@ -71,7 +71,7 @@ function parseOption(layer: Layer, key: string): unknown {
       ? `, but is ${JSON.stringify(given.slice(0, 80))}`
       : "";
   const reason = key === "workloadCmd" ? "invalid_workload" : "invalid_settings";
-  throw new LaneError(reason, `${layer.describe(key)}${inner.join("")} ${message}${shown}.`);
+  throw laneError(reason, `${layer.describe(key)}${inner.join("")} ${message}${shown}.`);
 }
 
 /** Layers come highest first. Each one is checked whole, so that a mistake is found even where it is overridden. */
@@ -99,7 +99,7 @@ export function siteOf({ project, bucket }: Partial<Site>): Site {
   if (project && bucket) return { project, bucket };
   const key = project ? "bucket" : "project";
   const ways = `Put \`${key}:\` in lanes.yaml, set ${variableOf(key)} or pass ${flagOf(key)}`;
-  throw new LaneError(
+  throw laneError(
     "missing_settings",
     `No ${key} is set. ${ways}. To rehearse without a cloud account, pass --sandbox.`,
   );

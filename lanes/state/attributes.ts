@@ -3,6 +3,8 @@ import { CloudError } from "../../cloud/http";
 import { ATTRIBUTE_NAMESPACE } from "../../startup/contract/reports";
 import type { Context } from "../context";
 
+export class AttributesError extends CloudError {}
+
 type Attributes = Record<string, string>;
 
 /** A VM has ten guest-attribute queries a minute, and reads from outside may count against them. */
@@ -16,7 +18,7 @@ export async function readAttributes({ cloud }: Context, vm: Instance): Promise<
   const attributes = await cloud.compute.guestAttributes(vm, ATTRIBUTE_NAMESPACE).catch((error: unknown) => {
     // Google does not document what a VM that is not running answers. Its serial port is said to answer 400.
     if (error instanceof CloudError && error.status === 400 && vm.status !== "RUNNING") return {};
-    throw error;
+    throw error instanceof CloudError ? new AttributesError(error.message, error.status) : error;
   });
   lastReads.set(vm.id, { at: Date.now(), attributes });
   return attributes;

@@ -49,7 +49,7 @@ function ratesOf(spec: Spec, prices: Prices): { disk: number; whole: number | nu
 export function costOf(seen: Observation, prices: Prices = {}): AttemptCost {
   const { spec, instance, teardown } = seen;
   const verdict = classify(seen);
-  if (!spec || ["unborn", "pending"].includes(verdict.stage) || lostCapacity(verdict)) {
+  if (!spec || ["absent", "pending"].includes(verdict.stage) || lostCapacity(verdict)) {
     return {
       spans: [],
       usd: spec ? { boot: 0, work: 0, saving: 0, idle: 0, total: 0 } : null,

@@ -1,8 +1,8 @@
 // What a lane's earlier attempts say about where to launch next.
 import { epochSeconds } from "../../util/clock";
-import { EXIT, infraError } from "../../util/errors";
 import type { Rung } from "../capacity/ladder";
 import type { Context } from "../context";
+import { laneError } from "../errors";
 import { attemptTime, stackName, type LaneId } from "../names";
 import type { Spec } from "../record/schemas";
 import { listAttempts } from "../request/resume";
@@ -56,7 +56,7 @@ export function reorder(ladder: Rung[], history: PastAttempt[]): Rung[] {
 
 /** A brake on an orchestrator that relaunches in a loop. */
 export function checkDailyCap(lane: LaneId, history: PastAttempt[], cap: number): void {
-  if (history.filter(({ verdict }) => verdict.stage !== "unborn" && !lostCapacity(verdict)).length < cap) return;
+  if (history.filter(({ verdict }) => verdict.stage !== "absent" && !lostCapacity(verdict)).length < cap) return;
   const note = `${stackName(lane)} has had ${cap} VMs in 24 hours. Find out why they ended, or raise --max-attempts-per-day.`;
-  throw infraError("gcp_attempt_cap_exceeded", note, { exitCode: EXIT.refused });
+  throw laneError("gcp_attempt_cap_exceeded", note);
 }

@@ -3,8 +3,8 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { isStopped, type Snapshot } from "../../cloud/compute-resources";
 import { CloudError } from "../../cloud/http";
 import { epochSeconds, isoTime } from "../../util/clock";
-import { infraError } from "../../util/errors";
 import type { Context } from "../context";
+import { laneError } from "../errors";
 import { attemptLabels, LABEL, snapshotName, type LaneId } from "../names";
 import { DEFAULT_KEEP_SECONDS } from "../settings/options";
 import type { Observation } from "./observe";
@@ -70,7 +70,7 @@ export async function snapshotDisk(
   } catch (error) {
     if (!(error instanceof CloudError)) throw error;
     const advice = "Try again, or give the evidence up with --discard-evidence (LANES_DISCARD_EVIDENCE=1).";
-    throw infraError(
+    throw laneError(
       "unsaved_evidence",
       `The disk ${disk.name} is kept: it has unsaved evidence, and its snapshot failed (${error.message}). ${advice}`,
     );

@@ -4,9 +4,9 @@ import type { z } from "zod";
 import { isStopped, type Instance, type Operation } from "../../cloud/compute-resources";
 import { resultSchema, statusSchema, type Sentinel, type Status } from "../../startup/contract/reports";
 import { epochSeconds } from "../../util/clock";
-import { LaneError } from "../../util/errors";
 import { isProcessAlive } from "../../util/process";
 import type { Context } from "../context";
+import { laneError } from "../errors";
 import { attemptOf, instanceName, stackName, type LaneId } from "../names";
 import {
   ackSchema,
@@ -162,7 +162,7 @@ export async function observeLane(context: Context, lane: LaneId, choice: LaneCh
     named(usualName),
   ]);
   if (lease?.held && lease.project !== context.site.project) {
-    throw new LaneError(
+    throw laneError(
       "wrong_project",
       `${stackName(lane)} in this bucket belongs to the project ${lease.project}. Pass --project ${lease.project}.`,
     );

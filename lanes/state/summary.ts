@@ -3,10 +3,12 @@ import type { Code } from "../../startup/contract/input";
 import { isoTime } from "../../util/clock";
 import { roundUsd } from "../capacity/machines";
 import { laneFlags, stackName } from "../names";
+import { isRetried } from "../reasons";
 import { recordUrl } from "../record/schemas";
 import type { KeptDisk } from "./kept-disk";
 import { latestStatus, type Observation } from "./observe";
-import { heartbeatAt, isCloudsFault, isFinal, type Verdict } from "./verdict";
+import { phaseName } from "./phase-name";
+import { heartbeatAt, isFinal, type Verdict } from "./verdict";
 
 /** What the old dispatcher prints for an age that it does not know. */
 const UNKNOWN_AGE = 1_000_000_000;
@@ -49,7 +51,7 @@ function advice(seen: Observation, verdict: Verdict, keptDisk: KeptDisk | null):
   if (verdict.ending?.hub && verdict.ending.hub !== "ok")
     lines.push(`The copy to the Hub is incomplete (${verdict.ending.hub}).`);
   if (verdict.status === "gate" && !seen.teardown) lines.push(`Run \`lanes park ${flags}\`.`);
-  if (isCloudsFault(verdict.reason) && latestStatus(seen)?.workloadStartedAt)
+  if (isRetried(verdict.reason) && latestStatus(seen)?.workloadStartedAt)
     lines.push(`To go on from what it saved, launch with --resume-from ${seen.attemptId}.`);
   const held = verdict.stage === "live" && seen.status?.checkpointHeldBy;
   if (held)
@@ -83,7 +85,7 @@ export function summarize(bucket: string, seen: Observation, verdict: Verdict, k
     note: advice(seen, verdict, keptDisk) || null,
     warnings: status?.warnings ?? [],
     phase: verdict.phase,
-    current_phase: verdict.currentPhase,
+    current_phase: phaseName(seen, verdict),
     progress: status?.progress ?? null,
     exit_code: verdict.ending?.exitCode ?? null,
     gate: verdict.status === "gate" ? (verdict.ending?.gate ?? null) : null,

@@ -1,25 +1,26 @@
-// The one classifier. Launch, poll, teardown and audit all judge an attempt by it.
+// The one classifier. It is a pure function of an observation, and launch, poll, teardown and audit all use it.
 import { isStopped } from "../../cloud/compute-resources";
 import { detailSchema, TERMINAL_PHASES, type Ending, type TerminalPhase } from "../../startup/contract/reports";
 import { formatDuration } from "../../util/duration";
+import { aboutReason, type Reason } from "../reasons";
 import type { Observation } from "./observe";
 
 export interface Verdict {
   /**
-   * `unborn`: it has no VM, never had one, and nobody is making one.
+   * `absent`: it has no VM, never had one, and nobody is making one.
    * `pending`: its VM is on the way, and nothing has run.
    * `live` and `saving`: its guest is at work.
    * `ended`: nothing more will happen by itself, even if the VM is still RUNNING.
    */
-  stage: "unborn" | "pending" | "live" | "saving" | "ended";
+  stage: "absent" | "pending" | "live" | "saving" | "ended";
   status: "running" | "gate" | "done" | "dead" | "stalled";
-  /** In the old dispatcher's words. */
-  currentPhase: string;
   /** The guest's own phase, if it has told us. */
   phase: string | null;
   reason: string | null;
   note: string | null;
   ending?: Ending;
+  /** Known only when the guest has ended the attempt itself. */
+  workloadStarted?: boolean;
   /** Whether its disk may hold evidence that is nowhere else. */
   unsaved: boolean;
 }
@@ -30,29 +31,15 @@ const DEAD_AFTER = 30;
 const BOOT_SECONDS = 20;
 const SILENT_LOG_SECONDS = 1_800;
 const NOT_YET_RUNNING = ["PENDING", "PROVISIONING", "STAGING"];
-const BOOT_FAULTS = ["setup_failed", "supervisor_failed", "supervisor_error", "guest_never_reported", "disk_full"];
 
-const CLOUDS_FAULTS: unknown[] = [
-  "preempted",
-  "host_maintenance",
-  "host_error",
-  "gpu_unavailable",
-  "capacity_lost",
-  "queue_timeout",
-  "no_compute_available",
-];
+export const isFinal = ({ stage }: Verdict): boolean => stage === "ended" || stage === "absent";
 
-/** Endings that another try may not meet again, and that are therefore retried. */
-export const isCloudsFault = (reason: unknown): boolean => CLOUDS_FAULTS.includes(reason);
-
-export const isFinal = ({ stage }: Verdict): boolean => stage === "ended" || stage === "unborn";
-
-export const lostCapacity = ({ reason }: Pick<Verdict, "reason">): boolean =>
-  reason === "capacity_lost" || reason === "queue_timeout";
+export const lostCapacity = ({ reason }: { reason?: string | null }): boolean =>
+  aboutReason(reason).noCapacity === true;
 
 /** By its own fault or its machine's: not because it was cancelled or preempted. */
-export const diedInBoot = ({ reason, currentPhase }: Pick<Verdict, "reason" | "currentPhase">): boolean =>
-  BOOT_FAULTS.includes(String(reason)) && currentPhase !== "terminal_workload_failed";
+export const diedInBoot = ({ reason, workloadStarted }: Verdict): boolean =>
+  aboutReason(reason).inBoot === true && !workloadStarted;
 
 function detailOf({ attributes }: Observation): { heartbeatAt: number; ending?: Ending } | undefined {
   try {
@@ -68,15 +55,6 @@ export function heartbeatAt(seen: Observation): number | undefined {
   return times.some((time) => time !== undefined) ? Math.max(...times.map((time) => time ?? 0)) : undefined;
 }
 
-function terminalName(phase: TerminalPhase, began: boolean, { instance }: Observation): string {
-  const isOff = instance !== undefined && isStopped(instance.status);
-  if (phase === "done") return isOff ? "workload_done_self_poweroff" : "workload_done";
-  if (phase === "gate") return "gate";
-  if (phase === "finalize_failed_artifacts_ok") return "workload_done_finalize_failed";
-  if (phase === "wedged") return "terminal_wedged_terminated";
-  return began ? "terminal_workload_failed" : "terminal_setup_failed";
-}
-
 function byGuest(phase: TerminalPhase, ending: Ending | undefined, seen: Observation): Verdict {
   const status = phase === "gate" ? "gate" : phase === "failed" || phase === "wedged" ? "dead" : "done";
   const lostSupervisor = seen.attributes.persist === "failed_supervisor";
@@ -84,7 +62,7 @@ function byGuest(phase: TerminalPhase, ending: Ending | undefined, seen: Observa
   return {
     stage: "ended",
     status,
-    currentPhase: terminalName(phase, began, seen),
+    workloadStarted: began,
     phase,
     reason: ending?.reason ?? (lostSupervisor ? "supervisor_failed" : "no_report"),
     note:
@@ -98,7 +76,7 @@ function byGuest(phase: TerminalPhase, ending: Ending | undefined, seen: Observa
 }
 
 /** Why a VM stopped or went, when its guest did not say. */
-function outsideCause({ operations, instance }: Observation): [reason: string, note: string] {
+function outsideCause({ operations, instance }: Observation): [reason: Reason, note: string] {
   const did = (type: string): boolean => operations.some(({ operationType }) => operationType.endsWith(type));
   if (did("preempted")) return ["preempted", "Compute Engine took the VM back before it had saved."];
   if (did("deferredStop") || did("deferredDelete"))
@@ -113,48 +91,32 @@ function outsideCause({ operations, instance }: Observation): [reason: string, n
     : ["instance_vanished", "The VM is gone, and left no report."];
 }
 
-type Judgement = Pick<Verdict, "stage" | "status" | "currentPhase"> & { reason?: string; note?: string };
+type PartialVerdict = Pick<Verdict, "stage" | "status"> & { reason?: string; note?: string };
 
-function withoutVm(seen: Observation): Judgement {
-  if (seen.teardown) return { stage: "ended", ...seen.teardown.verdict };
-  const insert = seen.operations.find(({ operationType }) => operationType === "insert");
-  if (seen.launching || (insert && insert.status !== "DONE"))
-    return { stage: "pending", status: "running", currentPhase: "provisioning" };
-  const failure = insert?.error?.errors[0];
-  const wasDropped = seen.spec?.provisioningModel === "FLEX_START" && seen.operations.every((each) => each === insert);
-  if (!seen.status && seen.ack && (failure ?? wasDropped)) {
-    return {
-      stage: "ended",
-      status: "dead",
-      currentPhase: "terminal_queue_vanish",
-      reason: "capacity_lost",
-      note: failure?.message ?? "Compute Engine dropped the request while it was queued.",
-    };
-  }
-  const gone = { status: "dead", currentPhase: "terminal_instance not found" } as const;
-  if (!seen.ack && !seen.status) {
-    const isCapacity = /^(ZONE_RESOURCE_POOL_EXHAUSTED|QUOTA_EXCEEDED)/.test(failure?.code ?? "");
-    if (isCapacity)
-      return {
-        ...gone,
-        stage: "unborn",
-        currentPhase: "terminal_queue_vanish",
-        reason: "capacity_lost",
-        note: failure?.message,
-      };
-    return {
-      ...gone,
-      stage: "unborn",
-      reason: "launch_incomplete",
-      note: failure?.message ?? "The launch ended before it had made a VM. Launch again.",
-    };
-  }
-  const [reason, note] = outsideCause(seen);
-  return { ...gone, stage: "ended", reason, note };
+function ended(reason: Reason, note: string | undefined, stage: Verdict["stage"] = "ended"): PartialVerdict {
+  return { stage, status: "dead", reason, note };
 }
 
-function whileRunning(seen: Observation, startedAt: number, phase: string | null): Judgement {
-  const alive = { stage: phase === "saving" ? "saving" : "live", currentPhase: phase ?? "startup" } as const;
+function withoutVm(seen: Observation): PartialVerdict {
+  if (seen.teardown) {
+    const { status, reason, note } = seen.teardown.verdict;
+    return { stage: "ended", status, reason, note };
+  }
+  const insert = seen.operations.find(({ operationType }) => operationType === "insert");
+  if (seen.launching || (insert && insert.status !== "DONE")) return { stage: "pending", status: "running" };
+  const failure = insert?.error?.errors[0];
+  const wasDropped = seen.spec?.provisioningModel === "FLEX_START" && seen.operations.every((each) => each === insert);
+  if (!seen.status && seen.ack && (failure ?? wasDropped))
+    return ended("capacity_lost", failure?.message ?? "Compute Engine dropped the request while it was queued.");
+  if (seen.ack ?? seen.status) return ended(...outsideCause(seen));
+  if (/^(ZONE_RESOURCE_POOL_EXHAUSTED|QUOTA_EXCEEDED)/.test(failure?.code ?? ""))
+    return ended("capacity_lost", failure?.message, "absent");
+  const note = failure?.message ?? "The launch ended before it had made a VM. Launch again.";
+  return ended("launch_incomplete", note, "absent");
+}
+
+function whileRunning(seen: Observation, startedAt: number, phase: string | null): PartialVerdict {
+  const alive = { stage: phase === "saving" ? "saving" : "live" } as const;
   // Without a spec it is the old dispatcher's VM, which sends no heartbeats.
   if (!seen.spec) return { ...alive, status: "running" };
   const beat = seen.spec.guest.seconds.heartbeat;
@@ -165,13 +127,7 @@ function whileRunning(seen: Observation, startedAt: number, phase: string | null
   const slack = detailOf(seen) ? 60 : 0;
   if (silence > DEAD_AFTER * beat + slack) {
     const reason = last === undefined ? "guest_never_reported" : "heartbeat_lost";
-    return {
-      stage: "ended",
-      status: "dead",
-      currentPhase: "terminal_workload_wedged",
-      reason,
-      note: `${heard}, and its VM still bills. Run \`lanes cancel\`.`,
-    };
+    return ended(reason, `${heard}, and its VM still bills. Run \`lanes cancel\`.`);
   }
   if (last !== undefined && silence > LATE_AFTER * beat + 10 + slack)
     return { ...alive, status: "stalled", reason: "heartbeat_late", note: `${heard}.` };
@@ -189,26 +145,24 @@ function whileRunning(seen: Observation, startedAt: number, phase: string | null
   return { ...alive, status: "running" };
 }
 
-function byMachine(seen: Observation, phase: string | null): Judgement {
+function byMachine(seen: Observation, phase: string | null): PartialVerdict {
   if (!seen.instance) return withoutVm(seen);
   const { status, lastStartTimestamp, creationTimestamp } = seen.instance;
-  const currentPhase = status.toLowerCase();
   if (status === "RUNNING")
     return whileRunning(seen, Date.parse(lastStartTimestamp ?? creationTimestamp) / 1000, phase);
   const waited = seen.now - Date.parse(creationTimestamp) / 1000;
   if (status === "PENDING" && waited > (seen.spec?.queueSeconds ?? Infinity)) {
     const note = `The VM has been queued for ${formatDuration(waited)}. Launch again, which withdraws it first, or run \`lanes cancel\`.`;
-    return { stage: "ended", status: "dead", currentPhase: "terminal_queue_timeout", reason: "queue_timeout", note };
+    return ended("queue_timeout", note);
   }
-  if (NOT_YET_RUNNING.includes(status))
-    return { stage: seen.status ? "live" : "pending", status: "running", currentPhase };
+  if (NOT_YET_RUNNING.includes(status)) return { stage: seen.status ? "live" : "pending", status: "running" };
   // Stopping, repairing, or a status newer than this code. The shutdown script may be saving.
-  if (!isStopped(status)) return { stage: "saving", status: "stalled", currentPhase, reason: currentPhase };
-  const [reason, note] = outsideCause(seen);
-  return { stage: "ended", status: "dead", currentPhase: "terminal_terminated", reason, note };
+  if (!isStopped(status)) return { stage: "saving", status: "stalled", reason: status.toLowerCase() };
+  return ended(...outsideCause(seen));
 }
 
-function judge(seen: Observation): Verdict {
+/** The verdict on one VM: its guest's own if it gave one, and otherwise what Compute Engine and the heartbeats show. */
+export function classify(seen: Observation): Verdict {
   const ending = seen.result?.ending ?? detailOf(seen)?.ending;
   const terminal = ending?.phase ?? TERMINAL_PHASES.find((phase) => phase === seen.attributes.phase);
   if (terminal) return byGuest(terminal, ending, seen);
@@ -216,13 +170,6 @@ function judge(seen: Observation): Verdict {
   const heard = [seen.attributes.phase, seen.status?.phase];
   const phase = ["saving", "workload", "startup"].find((each) => heard.includes(each)) ?? null;
   const judged = byMachine(seen, phase);
-  const neverRan = ["pending", "unborn"].includes(judged.stage) || lostCapacity({ reason: judged.reason ?? null });
+  const neverRan = ["pending", "absent"].includes(judged.stage) || lostCapacity(judged);
   return { phase, ...judged, reason: judged.reason ?? null, note: judged.note ?? null, unsaved: !neverRan };
-}
-
-export function classify(seen: Observation): Verdict {
-  const verdict = judge(seen);
-  return diedInBoot(verdict) && seen.spec?.earlierBootDeaths
-    ? { ...verdict, currentPhase: "terminal_boot_loop" }
-    : verdict;
 }

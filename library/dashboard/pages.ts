@@ -2,6 +2,7 @@
 import { stackName } from "../../lanes/names";
 import { PARTS, sumCosts } from "../../lanes/state/cost";
 import { sentinelsOf } from "../../lanes/state/observe";
+import { phaseName } from "../../lanes/state/phase-name";
 import { isFinal } from "../../lanes/state/verdict";
 import type { AttemptDetail, AttemptView, Overview } from "../../stacks/fleet/overview";
 import { isoTime } from "../../util/clock";
@@ -50,7 +51,7 @@ function timeline({ lanes, now }: Overview): Html {
   const rows = [...lanes].map(([name, views]) => {
     const last = views.at(-1) as AttemptView;
     const detail =
-      last.verdict.ending?.gate ?? last.verdict.reason ?? last.seen.status?.progress ?? last.verdict.currentPhase;
+      last.verdict.ending?.gate ?? last.verdict.reason ?? last.seen.status?.progress ?? phaseName(last.seen);
     return html`<tr><td class="tight"><a href="${linkTo(last)}">${name}</a></td><td class="tight">${badge(last)} <small>${detail}</small></td><td class="tight dim">${last.seen.spec?.machineType}</td><td><div class="track">${views.map((view) => bar(view, start, now - start))}</div></td><td class="tight">${usd(sumCosts(views.map(({ cost }) => cost)).total)}</td></tr>`;
   });
   const axis = html`<tr><th colspan="3"></th><th><div class="axis"><span>${clock(start)}</span><span>now</span></div></th><th></th></tr>`;
@@ -111,7 +112,7 @@ export function attemptPage(detail: AttemptDetail): string {
     tile(`${part}${cost.usd ? `, ${usd(cost.usd[part])}` : ""}`, formatDuration(to - from)),
   );
   const sections = [
-    html`<section>${badge(detail)} ${verdict.note ?? verdict.currentPhase} <small>${seen.spec?.machineType}, ${seen.spec?.provisioningModel}, ${seen.spec?.zone}</small><pre>${seen.spec?.guest.command}</pre></section>`,
+    html`<section>${badge(detail)} ${verdict.note ?? phaseName(seen)} <small>${seen.spec?.machineType}, ${seen.spec?.provisioningModel}, ${seen.spec?.zone}</small><pre>${seen.spec?.guest.command}</pre></section>`,
     html`<section><h2>Log <small>the last 64 KiB</small></h2><div class="log"><pre>${detail.log.replace(/\r\n?/g, "\n")}</pre></div></section>`,
     section(
       "Sentinels",

@@ -2,12 +2,11 @@ import { randomBytes } from "node:crypto";
 import { once } from "node:events";
 import { createServer, type IncomingMessage } from "node:http";
 import type { AddressInfo } from "node:net";
+import { asLaneError, laneError } from "../../lanes/errors";
 import { ATTEMPT_ID, tryParseStackName } from "../../lanes/names";
-import { asLaneError } from "../../lanes/reasons";
 import type { Observation } from "../../lanes/state/observe";
 import { readAttemptDetail, readOverview, type Overview, type Scope } from "../../stacks/fleet/overview";
 import type { Session } from "../../stacks/session";
-import { LaneError } from "../../util/errors";
 import { html } from "./html";
 import { attemptPage, overviewPage, page } from "./pages";
 
@@ -58,7 +57,7 @@ export async function serveDashboard(session: Session, scope: Scope, port: numbe
       .then(([status, body]) => response.writeHead(status, HEADERS).end(body));
   });
   await once(server.listen(port, "127.0.0.1"), "listening").catch((error: Error) => {
-    throw new LaneError(
+    throw laneError(
       "port_unusable",
       `The port ${port} cannot be used: ${error.message}. Leave out --port to get a free one.`,
     );

@@ -3,6 +3,7 @@ import { existsSync, mkdirSync, readFileSync, renameSync } from "node:fs";
 import { basename, dirname, join } from "node:path";
 import { z } from "zod";
 import type { Context } from "../../lanes/context";
+import { laneError } from "../../lanes/errors";
 import { attemptTime, stackName, tryParseStackName, type LaneId } from "../../lanes/names";
 import type { Spec } from "../../lanes/record/schemas";
 import type { Observation } from "../../lanes/state/observe";
@@ -30,7 +31,7 @@ export function readHandle(path: string): HandleFacts {
     return { lane, project: extra.project, bucket: extra.bucket, attemptId: extra.attempt_id };
   } catch (error) {
     const problem = error instanceof z.ZodError ? z.prettifyError(error) : (error as Error).message;
-    throw new LaneError(
+    throw laneError(
       "missing_handle_sidecar",
       `The handle file ${path} cannot be used: ${problem}. Name the lane with --issue instead.`,
     );

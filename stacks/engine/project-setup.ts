@@ -1,6 +1,6 @@
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { infraError } from "../../util/errors";
+import { laneError } from "../../lanes/errors";
 import { builtFile } from "../../util/package";
 import { PLAN_VARIABLE, type Plan } from "../project/init/changes";
 import type { Session } from "../session";
@@ -43,10 +43,7 @@ export async function applyPlan(session: Session, plan: Plan, step: "up" | "prev
       const run = await runEngine({ pulumi: toolchain.pulumi, args, folder, env, signal, echo: session.debug });
       if (run.ok) continue;
       const said = run.aborted ? "It was stopped before it finished." : errorsIn(run.output);
-      throw infraError(
-        "init_failed",
-        `Pulumi failed: ${said} Run \`lanes init\` again: it makes only what is missing.`,
-      );
+      throw laneError("init_failed", `Pulumi failed: ${said} Run \`lanes init\` again: it makes only what is missing.`);
     }
   });
 }

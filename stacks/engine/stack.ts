@@ -5,10 +5,12 @@ import { parse } from "yaml";
 import { z } from "zod";
 import { CloudError, parseBody } from "../../cloud/http";
 import { HANDOFF_VARIABLE, readReports, reportedError } from "../../lanes/component/handoff";
+import { laneError } from "../../lanes/errors";
 import { IF_LIVE_VARIABLE } from "../../lanes/lifecycle/hooks";
 import { stackName, type LaneId } from "../../lanes/names";
+import type { Reason } from "../../lanes/reasons";
 import { formatDuration } from "../../util/duration";
-import { EXIT, infraError, type LaneError } from "../../util/errors";
+import type { LaneError } from "../../util/errors";
 import { PACKAGE_ROOT } from "../../util/package";
 import type { Environment } from "../../util/surroundings";
 import type { Session } from "../session";
@@ -123,7 +125,7 @@ export class Stack {
       const held = `The stack ${this.name} is locked by ${(live ?? locks[0])?.holder}, for ${formatDuration((live ?? locks[0])?.ageSeconds ?? 0)} now.`;
       if (signal.aborted || Date.now() > limit) {
         const advice = "Run the command again. If that process is gone, run `pulumi cancel` on the stack.";
-        throw infraError("stack_locked", `${held} ${advice}`, { exitCode: EXIT.tryAgain, fields: { rerun: true } });
+        throw laneError("stack_locked", `${held} ${advice}`, { fields: { rerun: true } });
       }
       if (!live) {
         this.session.warn(`${held} That process is gone, so the lock is cleared.`, "lock_cleared");
@@ -137,10 +139,10 @@ export class Stack {
   }
 
   /** What the program or a hook reported, or else what the engine said. */
-  failure({ output, aborted }: EngineRun, reason: string): LaneError {
+  failure({ output, aborted }: EngineRun, reason: Reason): LaneError {
     const said = aborted ? "It did not finish in time." : errorsIn(output);
     return (
-      reportedError(readReports(this.folder)) ?? infraError(reason, `Pulumi failed on the stack ${this.name}: ${said}`)
+      reportedError(readReports(this.folder)) ?? laneError(reason, `Pulumi failed on the stack ${this.name}: ${said}`)
     );
   }
 

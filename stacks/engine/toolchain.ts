@@ -6,8 +6,8 @@ import { promisify } from "node:util";
 import { quote } from "shlex";
 import which from "which";
 import writeFileAtomic from "write-file-atomic";
+import { laneError } from "../../lanes/errors";
 import { shortDigest } from "../../lanes/names";
-import { infraError } from "../../util/errors";
 import { INSTALL_LIMIT_MS, installOnce } from "../../util/install";
 import { cacheFolder, type Environment } from "../../util/surroundings";
 
@@ -35,7 +35,7 @@ async function install(command: string, args: string[], env: Environment): Promi
     await promisify(execFile)(command, args, { env, timeout: INSTALL_LIMIT_MS, maxBuffer: 1 << 26 });
   } catch (error) {
     const advice = "Install Pulumi and put it on PATH. For the sandbox alone, micromamba on PATH is enough.";
-    throw infraError(
+    throw laneError(
       "toolchain_missing",
       `Pulumi could not be installed: ${(error as Error).message.trim().slice(-600)}\n${advice}`,
     );

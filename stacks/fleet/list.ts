@@ -1,7 +1,7 @@
 import type { Snapshot } from "../../cloud/compute-resources";
 import type { Context } from "../../lanes/context";
+import { asLaneError } from "../../lanes/errors";
 import { attemptOf, instanceName, snapshotName, stackName, type LaneId } from "../../lanes/names";
-import { asLaneError } from "../../lanes/reasons";
 import { provesTeardown, readLease } from "../../lanes/record/schemas";
 import { snapshotExpiry, type KeptDisk } from "../../lanes/state/kept-disk";
 import { observeLane } from "../../lanes/state/observe";

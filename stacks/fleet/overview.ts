@@ -1,6 +1,6 @@
 // What the dashboard shows.
+import { asLaneError } from "../../lanes/errors";
 import { stackName, type LaneId } from "../../lanes/names";
-import { asLaneError } from "../../lanes/reasons";
 import { recordPath } from "../../lanes/record/schemas";
 import { costOf, sumCosts, type AttemptCost } from "../../lanes/state/cost";
 import { latestStatus, type Observation } from "../../lanes/state/observe";
@@ -10,7 +10,7 @@ import { epochSeconds } from "../../util/clock";
 import { groupBy } from "../../util/group-by";
 import { LogReader } from "../inspect/logs";
 import { audit } from "../janitor/audit";
-import { DEFAULT_LIMITS, type AuditRecord } from "../janitor/findings";
+import { DEFAULT_LIMITS, isLeak, type AuditRecord } from "../janitor/findings";
 import { readDecision } from "../plan/state";
 import { observeTarget, type Session } from "../session";
 import { observeAttempts } from "./attempts";
@@ -37,8 +37,6 @@ export interface Scope {
 }
 
 const LOG_TAIL_BYTES = 64 * 1024;
-/** Findings that bill nothing. */
-const HARMLESS = [null, "vm-without-stack", "stack-without-vm"];
 
 const viewOf = ({ options }: Session, seen: Observation): AttemptView => ({
   seen,
@@ -49,7 +47,7 @@ const viewOf = ({ options }: Session, seen: Observation): AttemptView => ({
 async function findLeaks(session: Session): Promise<Overview["leaks"]> {
   try {
     const { result } = await audit({ ...session, warn: () => undefined }, DEFAULT_LIMITS, false);
-    return result.records.filter(({ reason }) => !HARMLESS.includes(reason));
+    return result.records.filter(isLeak);
   } catch (error) {
     const known = asLaneError(error);
     if (!known) throw error;

@@ -3,9 +3,9 @@ import { existsSync, lstatSync, mkdirSync, mkdtempSync, readdirSync, readFileSyn
 import { join } from "node:path";
 import writeFileAtomic from "write-file-atomic";
 import { z } from "zod";
+import { laneError } from "../../lanes/errors";
 import { ATTEMPT_ID } from "../../lanes/names";
 import { formatVersion } from "../../startup/contract/reports";
-import { LaneError } from "../../util/errors";
 import type { Surroundings } from "../../util/surroundings";
 
 const MARK = ".lanes-fetched.json";
@@ -35,7 +35,7 @@ function readMark(folder: string): Mark | undefined {
     } catch (error) {
       // A file with one of the other names may be the user's own.
       if (name === MARK)
-        throw new LaneError(
+        throw laneError(
           "invalid_folder",
           `${join(folder, MARK)} cannot be read (${(error as Error).name}). Fetch into another folder.`,
         );
@@ -47,7 +47,7 @@ function readMark(folder: string): Mark | undefined {
 function moveAside(folder: string, names: string[], label: string): string {
   const parent = join(folder, EARLIER);
   if (lstatSync(parent, { throwIfNoEntry: false })?.isDirectory() === false)
-    throw new LaneError(
+    throw laneError(
       "invalid_folder",
       `${folder} holds an earlier fetch, and ${parent} is not a folder. Fetch into another.`,
     );

@@ -3,7 +3,9 @@ import pLimit from "p-limit";
 import { endpointsFrom } from "../../cloud/endpoints";
 import { CloudError, parseBody } from "../../cloud/http";
 import { HubRepo } from "../../cloud/hub";
+import { laneError } from "../../lanes/errors";
 import { stackName } from "../../lanes/names";
+import { REASONS } from "../../lanes/reasons";
 import { recordPath } from "../../lanes/record/schemas";
 import { readSecrets } from "../../lanes/request/secrets";
 import type { Observation } from "../../lanes/state/observe";
@@ -15,7 +17,7 @@ import {
   type Tree,
   type TreeEntry,
 } from "../../startup/contract/reports";
-import { EXIT, LaneError } from "../../util/errors";
+import { EXIT } from "../../util/errors";
 import { groupBy } from "../../util/group-by";
 import { withWarnings, type Warning } from "../../util/warnings";
 import { observeTarget, type Outcome, type Session, type Target } from "../session";
@@ -184,7 +186,7 @@ class Fetch {
       await Promise.all(files.filter(({ path }) => !this.fetched.has(path)).map((file) => this.inTurn(putFile, file)));
       return manifest?.missing;
     }
-    throw new LaneError("not_on_hub", `The dataset ${repo} has no folder for ${attemptId}.`);
+    throw laneError("not_on_hub", `The dataset ${repo} has no folder for ${attemptId}.`);
   }
 }
 
@@ -192,7 +194,7 @@ function openFolder(path: string): FetchFolder {
   try {
     return new FetchFolder(path);
   } catch (error) {
-    throw new LaneError("invalid_folder", `--to ${path} cannot be used: ${(error as Error).message}.`);
+    throw laneError("invalid_folder", `--to ${path} cannot be used: ${(error as Error).message}.`);
   }
 }
 
@@ -215,7 +217,7 @@ export async function fetchRecord(
   from: "record" | "hub",
 ): Promise<Outcome<FetchResult>> {
   const result = await withWarnings(session, (own) => fetchInto(own, target, to, from));
-  return { result, exitCode: result.ok ? EXIT.ok : EXIT.unverified };
+  return { result, exitCode: result.ok ? EXIT.ok : REASONS.fetch_verification_failed.exitCode };
 }
 
 async function fetchInto(
@@ -230,8 +232,7 @@ async function fetchInto(
     from === "hub" && target.attemptId && session.options.hubRepo ? undefined : await observeTarget(session, target);
   const attemptId = String(seen?.attemptId ?? target.attemptId);
   const repo = seen?.spec?.guest.hubRepo ?? (from === "hub" ? session.options.hubRepo : undefined);
-  if (from === "hub" && !repo)
-    throw new LaneError("not_on_hub", `${attemptId} was launched without the setting hubRepo.`);
+  if (from === "hub" && !repo) throw laneError("not_on_hub", `${attemptId} was launched without the setting hubRepo.`);
   const fetch = new Fetch(session, openFolder(to));
   const summary = seen && (await summaryOf(session, seen));
   for (const { note, code } of summary?.warnings ?? []) session.warn(note, code);

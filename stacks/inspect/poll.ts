@@ -3,6 +3,7 @@ import { dirname, join } from "node:path";
 import { CloudError } from "../../cloud/http";
 import type { Context } from "../../lanes/context";
 import { stackName } from "../../lanes/names";
+import { AttributesError } from "../../lanes/state/attributes";
 import { findKeptDisk } from "../../lanes/state/kept-disk";
 import { observeLane, type Observation } from "../../lanes/state/observe";
 import { summarize, UNKNOWN_FIELDS, type Summary } from "../../lanes/state/summary";
@@ -90,7 +91,7 @@ async function pollOnce(context: Context, target: Target): Promise<PollResult> {
     };
   } catch (error) {
     if (!(error instanceof CloudError)) throw error;
-    const phase = error.message.includes("getGuestAttributes") ? "guest_attr_probe_failed" : "describe_failed";
+    const phase = error instanceof AttributesError ? "guest_attr_probe_failed" : "describe_failed";
     const note = `This is no verdict on the lane, which may be healthy. A lookup failed: ${error.message}`;
     return {
       ...base,

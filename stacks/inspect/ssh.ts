@@ -1,7 +1,7 @@
 import { spawn } from "node:child_process";
 import { once } from "node:events";
+import { laneError } from "../../lanes/errors";
 import { stackName } from "../../lanes/names";
-import { LaneError } from "../../util/errors";
 import { commandLine } from "../../util/shell";
 import { observeTarget, type Session, type Target } from "../session";
 
@@ -9,7 +9,7 @@ import { observeTarget, type Session, type Target } from "../session";
 export async function ssh(session: Session, target: Target, argv: string[]): Promise<number> {
   const { instance, lane } = await observeTarget(session, target);
   if (instance?.status !== "RUNNING") {
-    throw new LaneError(
+    throw laneError(
       "no_running_vm",
       `${stackName(lane)} has no running VM. Use \`lanes logs\` or \`lanes fetch\` for what it left.`,
     );
@@ -24,10 +24,7 @@ export async function ssh(session: Session, target: Target, argv: string[]): Pro
   ];
   const child = spawn("gcloud", args, { env: session.env, stdio: "inherit" });
   await once(child, "exit").catch((error: Error) => {
-    throw new LaneError(
-      "gcloud_missing",
-      `gcloud could not be started (${error.message}). Install the Google Cloud CLI.`,
-    );
+    throw laneError("gcloud_missing", `gcloud could not be started (${error.message}). Install the Google Cloud CLI.`);
   });
   return child.exitCode ?? 255;
 }

@@ -3,14 +3,15 @@ import type { Instance } from "../../cloud/compute-resources";
 import { CloudError } from "../../cloud/http";
 import type { Secret } from "../../cloud/secret-manager";
 import { roundUsd } from "../../lanes/capacity/machines";
+import { asLaneError, laneError } from "../../lanes/errors";
 import { deleteVm, release } from "../../lanes/lifecycle/release";
 import { attemptOf, instanceName, LABEL, stackName, tryParseStackName, type LaneId } from "../../lanes/names";
-import { asLaneError } from "../../lanes/reasons";
+import { REASONS } from "../../lanes/reasons";
 import { readLease } from "../../lanes/record/schemas";
 import { observeAttempt, observeLane, observeOne, type Observation } from "../../lanes/state/observe";
 import { classify, isFinal } from "../../lanes/state/verdict";
 import { epochSeconds } from "../../util/clock";
-import { EXIT, infraError } from "../../util/errors";
+import { EXIT } from "../../util/errors";
 import { groupBy } from "../../util/group-by";
 import { isDead } from "../engine/locks";
 import { listState } from "../engine/state-listing";
@@ -209,10 +210,10 @@ export async function audit(
   const findings = await survey(session, limits).catch((error: unknown) => {
     if (!(error instanceof CloudError)) throw error;
     const fields = { list_rc: 1, list_stderr: error.message, records: [], retryable: true };
-    throw infraError(
+    throw laneError(
       "listing_failed",
       `The project could not be listed whole, so there is no report: ${error.message}`,
-      { exitCode: EXIT.unverified, fields },
+      { fields },
     );
   });
   const records = shouldDelete ? await mendAll(findings) : findings.map(({ record }) => record);
@@ -235,5 +236,5 @@ export async function audit(
     hourly_usd: roundUsd(billing.reduce((sum, record) => sum + (record.hourly_usd ?? 0), 0)),
     records,
   };
-  return { result, exitCode: failure ? EXIT.refused : unread ? EXIT.unverified : EXIT.ok };
+  return { result, exitCode: failure ? REASONS.delete_failed.exitCode : unread ? EXIT.unverified : EXIT.ok };
 }

@@ -3,6 +3,7 @@ import { isStopped, type Disk, type Instance, type Snapshot } from "../../cloud/
 import type { Secret } from "../../cloud/secret-manager";
 import { describeMachine, roundUsd, storageHourlyUsd } from "../../lanes/capacity/machines";
 import { attemptOf, stackName } from "../../lanes/names";
+import { aboutReason } from "../../lanes/reasons";
 import { diskExpiry, snapshotExpiry } from "../../lanes/state/kept-disk";
 import type { Observation } from "../../lanes/state/observe";
 import { classify } from "../../lanes/state/verdict";
@@ -10,6 +11,26 @@ import { isoTime } from "../../util/clock";
 import { isDead, type Lock } from "../engine/locks";
 
 export type Action = "skipped" | "would-delete" | "deleted" | "delete-failed" | "would-escalate" | "escalated";
+
+/** What the audit can find wrong. A leak bills, or may, though nothing needs it. */
+const FINDINGS = {
+  stopped: { isLeak: true },
+  "terminal-phase": { isLeak: true },
+  silent: { isLeak: true },
+  age: { isLeak: true },
+  "queue-timeout": { isLeak: true },
+  "unsaved-evidence": { isLeak: true },
+  "evidence-expired": { isLeak: true },
+  "orphan-disk": { isLeak: true },
+  "orphan-secret": { isLeak: true },
+  "stale-lock": { isLeak: true },
+  unreadable: { isLeak: true },
+  "vm-without-stack": { isLeak: false },
+  "stack-without-vm": { isLeak: false },
+};
+type FindingName = keyof typeof FINDINGS;
+
+export const isLeak = ({ reason }: AuditRecord): boolean => reason !== null && FINDINGS[reason as FindingName].isLeak;
 
 export interface AuditRecord {
   kind: "instance" | "disk" | "snapshot" | "secret" | "stack" | "lock";
@@ -68,7 +89,7 @@ function base(
 }
 
 /** Only what is provably ours is ever deleted. */
-const stale = (record: AuditRecord, reason: string, note: string): AuditRecord => ({
+const stale = (record: AuditRecord, reason: FindingName, note: string): AuditRecord => ({
   ...record,
   reason,
   note,
@@ -111,7 +132,7 @@ export function judgeInstance(
         ? keptUntil(record, diskExpiry(seen), now)
         : stale(record, "stopped", "It has saved and stopped, and its disk still bills.");
     if (!seen.spec && record.age_seconds < limits.terminalPhaseMaxAgeMin * 60) return record;
-    const isSilent = verdict.currentPhase === "terminal_workload_wedged";
+    const isSilent = aboutReason(verdict.reason).silent;
     return stale(
       record,
       isSilent ? "silent" : "terminal-phase",

@@ -1,9 +1,10 @@
 // A launch that follows an attempt which the cloud ended: it goes on from there, or says how to.
 import type { Context } from "../../lanes/context";
+import { isRetried } from "../../lanes/reasons";
 import { workloadDigest, type Request } from "../../lanes/request/request";
 import { resumeAfter } from "../../lanes/request/resume";
 import { latestStatus, observeAttempt, type LaneView } from "../../lanes/state/observe";
-import { classify, isCloudsFault } from "../../lanes/state/verdict";
+import { classify } from "../../lanes/state/verdict";
 
 /** `isRetrying` is for `--retries`, whose first run may have died with the laptop before it could retry. */
 export async function afterInterruption(
@@ -13,10 +14,10 @@ export async function afterInterruption(
   isRetrying: boolean,
 ): Promise<Request> {
   const { lane, options } = request;
-  const before = current && classify(current).stage === "unborn" ? lease?.previousAttemptId : undefined;
+  const before = current && classify(current).stage === "absent" ? lease?.previousAttemptId : undefined;
   const last = before ? await observeAttempt(context, lane, before) : current;
   const reason = last && classify(last).reason;
-  if (!last?.spec || !isCloudsFault(reason)) return request;
+  if (!last?.spec || !isRetried(reason)) return request;
   const { guest } = last.spec;
   // The same command, with the same --resume-from, asks for that work to go on, and not for it to start over.
   if (options.resumeFrom !== undefined && !guest.resumeFrom.includes(options.resumeFrom)) return request;

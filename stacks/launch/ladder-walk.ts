@@ -1,5 +1,6 @@
 // Tries one rung after another until a VM runs, and says truthfully what came of it.
 import { buildLadder, type Rung } from "../../lanes/capacity/ladder";
+import { laneError } from "../../lanes/errors";
 import { release } from "../../lanes/lifecycle/release";
 import { laneFlags, regionOf } from "../../lanes/names";
 import { workloadDigest, type Request } from "../../lanes/request/request";
@@ -7,7 +8,7 @@ import { bootDeaths, isBootLoop, reorder, type PastAttempt } from "../../lanes/s
 import { observeOne, type Observation } from "../../lanes/state/observe";
 import { classify, isFinal } from "../../lanes/state/verdict";
 import { formatDuration } from "../../util/duration";
-import { EXIT, infraError, LaneError } from "../../util/errors";
+import { LaneError } from "../../util/errors";
 import { pause } from "../../util/surroundings";
 import type { Warning } from "../../util/warnings";
 import { handleOf } from "../compat/handle";
@@ -82,10 +83,7 @@ export class LadderWalk {
       return { ...(await this.walkUntilQueueTimeout()), rungs_tried: this.tried };
     } catch (error) {
       if (!(error instanceof LaneError)) throw error;
-      throw new LaneError(error.reason, error.message, {
-        ...error.details,
-        fields: { ...error.details.fields, rungs_tried: this.tried },
-      });
+      throw error.with({ rungs_tried: this.tried });
     }
   }
 
@@ -121,7 +119,7 @@ export class LadderWalk {
       });
     if (looping.length < ladder.length) return ladder.filter((rung) => !looping.includes(rung));
     const advice = `See \`lanes logs --setup ${laneFlags(this.request.lane)}\`. Change the code or the setup, or pass --retry-boot-loop.`;
-    throw new LaneError(
+    throw laneError(
       "boot_loop",
       `This workload has died twice in a row before it began, on every machine that fits. ${advice}`,
     );
@@ -132,11 +130,11 @@ export class LadderWalk {
       .map((each) => `${each.machine_type} ${each.provisioning_model} ${each.zone}: ${each.outcome}`)
       .join("; ");
     if (!canImprove)
-      return new LaneError(
+      return laneError(
         "no_machine_fits",
         `No zone sells the machine (${rungs}). Check the machine type and the zones.`,
       );
-    return infraError(
+    return laneError(
       "no_compute_available",
       `No machine could be had (${rungs}). Keep trying with --queue-timeout, or look further with --region.`,
     );
@@ -202,7 +200,7 @@ export class LadderWalk {
     const seen = await observeOne(session, request.lane, attemptId).catch((cause: Error) => {
       const advice = `Do not launch again; run \`lanes poll ${laneFlags(request.lane)}\`.`;
       const fields = { attempt_id: attemptId, workload_dispatched: this.made.has(attemptId) };
-      throw infraError(
+      throw laneError(
         "launched_but_unread",
         `The lane runs, as ${attemptId}, but could not be read back: ${cause.message}. ${advice}`,
         { fields },
@@ -236,14 +234,13 @@ export class LadderWalk {
     };
     const note =
       "The VM is still being created. Run the same command again to take it up, or `lanes cancel` to give up.";
-    return infraError("gcloud_create_timeout_still_provisioning", note, { exitCode: EXIT.tryAgain, fields });
+    return laneError("gcloud_create_timeout_still_provisioning", note, { fields });
   }
 }
 
 function unknownOutcome(attemptId: string, cause: string): LaneError {
   const note = `${cause} The VM may exist. Run the same command again: it takes the VM up, and never starts a second one.`;
-  return infraError("launch_unconfirmed", note, {
-    exitCode: EXIT.tryAgain,
+  return laneError("launch_unconfirmed", note, {
     fields: { attempt_id: attemptId, rerun: true, workload_dispatched: null },
   });
 }

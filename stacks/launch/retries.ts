@@ -3,10 +3,10 @@ import { randomUUID } from "node:crypto";
 import { buildLadder } from "../../lanes/capacity/ladder";
 import { attemptForRequest } from "../../lanes/lifecycle/request-id";
 import type { LaneId } from "../../lanes/names";
+import { isRetried } from "../../lanes/reasons";
 import { withSampleZones } from "../../lanes/request/request";
 import { resumeAfter } from "../../lanes/request/resume";
 import type { Observation } from "../../lanes/state/observe";
-import { isCloudsFault } from "../../lanes/state/verdict";
 import { LaneError } from "../../util/errors";
 import { withWarnings } from "../../util/warnings";
 import { wait, type PollResult } from "../inspect/poll";
@@ -99,12 +99,10 @@ async function tryUntilVerdict(
         : launch(session, lane, launchTimeout);
     const launched = await launching.catch((error: unknown) => {
       if (!(error instanceof LaneError)) throw error;
-      if (!isLast && isCloudsFault(error.reason)) return undefined;
-      const fields = {
-        ...error.details.fields,
-        ...(dispatched ? { workload_dispatched: true, attempts: earlier.map(({ attemptId }) => attemptId) } : {}),
-      };
-      throw new LaneError(error.reason, error.message, { ...error.details, fields });
+      if (!isLast && isRetried(error.reason)) return undefined;
+      throw error.with(
+        dispatched ? { workload_dispatched: true, attempts: earlier.map(({ attemptId }) => attemptId) } : {},
+      );
     });
     if (launched) {
       const attemptId = launched.attempt_id;
@@ -116,7 +114,7 @@ async function tryUntilVerdict(
         waitUntil && Math.max(0, waitUntil - Date.now()) / 1000,
       );
       const attempts = [...earlier.map((seen) => seen.attemptId), attemptId];
-      if (isLast || !isCloudsFault(result.reason))
+      if (isLast || !isRetried(result.reason))
         return { result: { ...launched, ...result, workload_dispatched: dispatched, attempts }, exitCode };
       const seen = await attemptForRequest(session, lane, tryId(requestId, earlier.length));
       if (seen) earlier.push(seen);

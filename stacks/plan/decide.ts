@@ -1,10 +1,10 @@
 // What a person does to a plan: look at it, decide at its gates, or cancel it.
 import pLimit from "p-limit";
 import { NO_GENERATION } from "../../cloud/storage";
+import { laneError } from "../../lanes/errors";
 import { recordPath } from "../../lanes/record/schemas";
 import { observeLane } from "../../lanes/state/observe";
 import { epochSeconds } from "../../util/clock";
-import { LaneError } from "../../util/errors";
 import { exists, type Outcome, type Session } from "../session";
 import { cancel } from "../teardown/teardown";
 import type { Plan } from "./read";
@@ -27,7 +27,7 @@ export async function decideGate(
   note: string,
 ): Promise<Outcome<PlanResult>> {
   if (note.length > NOTE_LIMIT)
-    throw new LaneError("invalid_settings", `--note may have ${NOTE_LIMIT} characters at most.`);
+    throw laneError("invalid_settings", `--note may have ${NOTE_LIMIT} characters at most.`);
   const lanes = await new PlanReader(session, plan).read();
   const open = lanes.filter(({ state }) => state === "gate");
   const isNamed = ({ planned }: LaneState): boolean =>
@@ -38,7 +38,7 @@ export async function decideGate(
   if (chosen.length === 0 || (name === undefined && chosen.length > 1)) {
     const choices =
       open.length > 0 ? `Name one of: ${open.map(({ planned }) => planned.name).join(", ")}.` : "No gate is open.";
-    throw new LaneError(
+    throw laneError(
       "not_at_gate",
       `${name === undefined ? "There is not exactly one open gate" : `${name} is not at a gate`}. ${choices}`,
     );
@@ -60,10 +60,7 @@ export async function decideGate(
     if (stands?.decision !== decision || stands.note !== note) {
       const advice =
         "A decision stands, since later lanes may have acted on it. After a rejection, `plan run --rerun-failed` runs the lane again.";
-      throw new LaneError(
-        "already_decided",
-        `${planned.name} was already ${stands?.decision} by ${stands?.by}. ${advice}`,
-      );
+      throw laneError("already_decided", `${planned.name} was already ${stands?.decision} by ${stands?.by}. ${advice}`);
     }
   }
   return planStatus(session, plan);

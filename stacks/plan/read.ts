@@ -1,6 +1,7 @@
 // Reads a plan, and refuses, by line, all that can be refused before anything starts.
 import { dirname } from "node:path";
 import { z } from "zod";
+import { laneError } from "../../lanes/errors";
 import { laneId, type LaneId } from "../../lanes/names";
 import { checkOptions } from "../../lanes/request/request";
 import { flagLayer, resolveSettings, type Layer } from "../../lanes/settings/sources";
@@ -50,7 +51,7 @@ class Reader {
   ) {}
 
   refuse(keys: PropertyKey[], problem: string): LaneError {
-    return new LaneError("invalid_plan", `${this.file.locate(...keys)}: ${problem}`);
+    return laneError("invalid_plan", `${this.file.locate(...keys)}: ${problem}`);
   }
 
   parse<T>(schema: z.ZodType<T>, given: unknown, keys: PropertyKey[]): T {
@@ -71,7 +72,7 @@ class Reader {
     } catch (error) {
       if (!(error instanceof LaneError)) throw error;
       throw error.message.startsWith(this.path)
-        ? new LaneError("invalid_plan", error.message)
+        ? laneError("invalid_plan", error.message)
         : this.refuse(keys, error.message);
     }
   }

@@ -1,6 +1,7 @@
 import { roundUsd } from "../../lanes/capacity/machines";
 import { laneFlags, stackName } from "../../lanes/names";
 import { latestStatus } from "../../lanes/state/observe";
+import { phaseName } from "../../lanes/state/phase-name";
 import { EXIT } from "../../util/errors";
 import type { Outcome } from "../session";
 import type { Plan } from "./read";
@@ -29,7 +30,7 @@ function describeLane({ planned, state, tries, verdict, decision, spentUsd }: La
     state: refusal ? "refused" : state,
     attempt_id: last?.attemptId ?? null,
     attempts: tries.map(({ attemptId }) => attemptId),
-    current_phase: verdict?.currentPhase ?? null,
+    current_phase: last ? phaseName(last) : null,
     progress: status?.progress ?? null,
     reason: refusal?.reason ?? verdict?.reason ?? null,
     note: refusal?.message ?? rescue ?? verdict?.note ?? null,

@@ -2,11 +2,11 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { CloudError } from "../../cloud/http";
 import { buildLadder } from "../../lanes/capacity/ladder";
 import { roundUsd } from "../../lanes/capacity/machines";
-import { asLaneError } from "../../lanes/reasons";
+import { asLaneError, laneError } from "../../lanes/errors";
+import { isRetried } from "../../lanes/reasons";
 import { checkRequirementsAhead, secretNames, withSampleZones } from "../../lanes/request/request";
 import { readSecrets } from "../../lanes/request/secrets";
 import { worstCaseUsd } from "../../lanes/state/summary";
-import { isCloudsFault } from "../../lanes/state/verdict";
 import { EXIT, LaneError } from "../../util/errors";
 import { launchTry, RUNNER_NOTICE } from "../launch/retries";
 import { withOptions, type Outcome, type Session } from "../session";
@@ -117,12 +117,12 @@ class Runner {
     // A running try that was never acknowledged is launched again under its own id, which takes it up.
     const earlier = lane.state === "running" ? lane.tries.slice(0, -1) : lane.tries;
     const setbacks = this.setbacks.get(name) ?? 0;
-    const isRetry = isCloudsFault(lane.verdict?.reason) || (!lane.verdict && setbacks > 0);
+    const isRetry = isRetried(lane.verdict?.reason) || (!lane.verdict && setbacks > 0);
     const isLast = retries > 0 && isRetry && earlier.length + setbacks >= retries;
     // After the user's own failure the code may have been mended, and the outputs are not to be trusted.
     const work = launchTry(session, lane.planned.lane, lane.base, earlier, {
       isLast,
-      afresh: lane.state === "ready" && !isCloudsFault(lane.verdict?.reason),
+      afresh: lane.state === "ready" && !isRetried(lane.verdict?.reason),
     });
     const settled = work.catch((error: unknown) => {
       const known = asLaneError(error);
@@ -130,7 +130,7 @@ class Runner {
       session.warn(known.message);
       this.setbacks.set(name, setbacks + 1);
       const isPassing = known.details.exitCode === EXIT.tryAgain || known.reason === "lookup_failed";
-      if (isCloudsFault(known.reason) ? isLast || retries === 0 : !isPassing || setbacks >= RERUNS)
+      if (isRetried(known.reason) ? isLast || retries === 0 : !isPassing || setbacks >= RERUNS)
         this.refusals.set(name, known);
     });
     this.begin(lane, settled, true, budget);
@@ -169,7 +169,7 @@ class Runner {
         } else if (!othersMayReturnSome) {
           this.refusals.set(
             lane.planned.name,
-            new LaneError(
+            laneError(
               "cost_cap_reached",
               `The plan's maxCost, $${roundUsd(this.plan.maxCost ?? 0)}, has too little left for this lane. Raise it, and run the plan again.`,
             ),
@@ -228,7 +228,7 @@ export async function runPlan(session: Session, plan: Plan, options: RunOptions)
       if (!checked.has(group)) checkRequirementsAhead(own, own.options);
       checked.add(group);
     } catch (error) {
-      throw error instanceof LaneError ? new LaneError(error.reason, `${place}: ${error.message}`) : error;
+      throw error instanceof LaneError ? error.with({}, `${place}: ${error.message}`) : error;
     }
   }
   if (options.rerunFailed) await session.cloud.bucket.delete(cancellationPath(plan));

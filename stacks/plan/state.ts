@@ -4,11 +4,12 @@ import { z } from "zod";
 import type { Context } from "../../lanes/context";
 import { attemptForRequest } from "../../lanes/lifecycle/request-id";
 import { stackName } from "../../lanes/names";
+import { isRetried } from "../../lanes/reasons";
 import { recordPath } from "../../lanes/record/schemas";
 import { workloadDigest } from "../../lanes/request/request";
 import { costOf } from "../../lanes/state/cost";
 import { latestStatus, type Observation } from "../../lanes/state/observe";
-import { classify, isCloudsFault, isFinal, type Verdict } from "../../lanes/state/verdict";
+import { classify, isFinal, type Verdict } from "../../lanes/state/verdict";
 import { formatVersion } from "../../startup/contract/reports";
 import { PARALLEL_LANES } from "../fleet/scan";
 import { tryId } from "../launch/retries";
@@ -93,7 +94,7 @@ function stateOf(
   if (!verdict) return "ready";
   if (!isFinal(verdict)) return "running";
   if (verdict.status === "dead")
-    return !isCloudsFault(verdict.reason) ? "failed" : tries.length <= retries ? "ready" : "lost";
+    return !isRetried(verdict.reason) ? "failed" : tries.length <= retries ? "ready" : "lost";
   if (decision?.decision === "rejected") return "rejected";
   if (verdict.unsaved) return "unsaved";
   return gateOf(tries.at(-1), verdict) === undefined ? "done" : (decision?.decision ?? "gate");

@@ -2,6 +2,7 @@
 import { isStopped, type Instance } from "../../cloud/compute-resources";
 import { CloudError } from "../../cloud/http";
 import { SCOPES } from "../../lanes/component/vm";
+import { laneError } from "../../lanes/errors";
 import { storeSecrets } from "../../lanes/lifecycle/claim";
 import { savingSeconds } from "../../lanes/lifecycle/decision";
 import { deleteVm, release, removeSecrets, stopVm } from "../../lanes/lifecycle/release";
@@ -15,7 +16,6 @@ import type { Summary } from "../../lanes/state/summary";
 import { classify, isFinal } from "../../lanes/state/verdict";
 import { guestMetadata } from "../../startup/script";
 import { epochSeconds } from "../../util/clock";
-import { EXIT, infraError, LaneError } from "../../util/errors";
 import { TOOL_VERSION } from "../../util/package";
 import { pause } from "../../util/surroundings";
 import { summaryOf } from "../inspect/poll";
@@ -81,7 +81,7 @@ function rescueVm(
 async function startRescue(session: Session, seen: Observation, spec: Spec, saveSeconds: number): Promise<void> {
   const { compute } = session.cloud;
   if (!seen.instance && !(await compute.findSnapshot(snapshotName(seen.attemptId)))) {
-    throw new LaneError("nothing_to_rescue", `${seen.attemptId} has neither a disk nor a snapshot left.`);
+    throw laneError("nothing_to_rescue", `${seen.attemptId} has neither a disk nor a snapshot left.`);
   }
   // A teardown removed the secrets, and the guest needs their values to mask them.
   if (seen.teardown) {
@@ -122,12 +122,9 @@ export async function rescue(session: Session, target: Target): Promise<Outcome<
   const { lane, attemptId, spec } = seen;
   const verdict = classify(seen);
   if (!isFinal(verdict))
-    throw new LaneError("lane_live", `${stackName(lane)} has not ended. Run \`lanes wait ${laneFlags(lane)}\`.`);
+    throw laneError("lane_live", `${stackName(lane)} has not ended. Run \`lanes wait ${laneFlags(lane)}\`.`);
   if (!spec)
-    throw new LaneError(
-      "nothing_to_rescue",
-      `${attemptId} was not launched by Lanes, so its disk has to be read by hand.`,
-    );
+    throw laneError("nothing_to_rescue", `${attemptId} was not launched by Lanes, so its disk has to be read by hand.`);
   const place = { zone: spec.zone, name: rescueName(attemptId) };
   const saveSeconds = session.options.saveTimeout ?? DEFAULT_SAVE_SECONDS;
   // An interrupted rescue's VM is waited for if it runs, and cleared away if it has stopped.
@@ -144,10 +141,7 @@ export async function rescue(session: Session, target: Target): Promise<Outcome<
   if (classify(after).unsaved) {
     const { missing, kept_disk } = await summaryOf(session, after);
     const note = `The rescue could not save everything (${missing[0]?.path}: ${missing[0]?.reason}). The disk is still kept. Mend the cause, and run it again.`;
-    throw infraError("rescue_incomplete", note, {
-      exitCode: EXIT.unverified,
-      fields: { attempt_id: attemptId, missing, kept_disk },
-    });
+    throw laneError("rescue_incomplete", note, { fields: { attempt_id: attemptId, missing, kept_disk } });
   }
   if (after.instance) await release(session, lane, attemptId, session.options);
   await compute.deleteSnapshot(snapshotName(attemptId));

@@ -1,13 +1,14 @@
 // park, finalize and cancel: three sets of conditions in front of one teardown.
+import { asLaneError, laneError } from "../../lanes/errors";
 import { drain, release } from "../../lanes/lifecycle/release";
 import { laneFlags, snapshotName, stackName, type LaneId } from "../../lanes/names";
-import { asLaneError } from "../../lanes/reasons";
+import type { Reason } from "../../lanes/reasons";
 import { recordPath } from "../../lanes/record/schemas";
 import { observeLane, observeOne, sentinelsOf, type Observation } from "../../lanes/state/observe";
 import type { Summary } from "../../lanes/state/summary";
 import { classify, isFinal } from "../../lanes/state/verdict";
 import { manifestSchema } from "../../startup/contract/reports";
-import { EXIT, LaneError } from "../../util/errors";
+import { LaneError } from "../../util/errors";
 import { finalizeHandle } from "../compat/handle";
 import { Stack } from "../engine/stack";
 import { summaryOf } from "../inspect/poll";
@@ -34,12 +35,7 @@ async function removeStack(session: Session, lane: LaneId): Promise<boolean> {
   } catch (error) {
     const known = asLaneError(error);
     if (!known) throw error;
-    const details = { ...known.details, fields: { ...known.details.fields, vm_deleted: true } };
-    throw new LaneError(
-      known.reason,
-      `The VM is gone and bills no more, but its stack remains. ${known.message}`,
-      details,
-    );
+    throw known.with({ vm_deleted: true }, `The VM is gone and bills no more, but its stack remains. ${known.message}`);
   }
 }
 
@@ -96,9 +92,9 @@ async function withAttempt(
   };
 }
 
-function unverified(reason: string, problem: string, seen: Observation): LaneError {
+function unverified(reason: Reason, problem: string, seen: Observation): LaneError {
   const fields = { phase: "confirm_artifacts", attempt_id: seen.attemptId };
-  return new LaneError(reason, `Nothing was deleted: ${problem}`, { exitCode: EXIT.unverified, fields });
+  return laneError(reason, `Nothing was deleted: ${problem}`, { fields });
 }
 
 async function verify({ cloud, options }: Session, seen: Observation): Promise<void> {
@@ -168,7 +164,7 @@ export async function park(session: Session, target: TeardownTarget): Promise<Te
   const verdict = classify(seen);
   if (verdict.status !== "gate") {
     const advice = `Use \`lanes ${isFinal(verdict) ? "finalize" : "cancel"} ${flags}\` to end it.`;
-    throw new LaneError(
+    throw laneError(
       "not_at_gate",
       `${stackName(seen.lane)} is not at a blocking gate: its status is ${verdict.status}. ${advice}`,
     );

@@ -1,9 +1,18 @@
 import { randomBytes } from "node:crypto";
-import { EXIT, LaneError } from "../../../util/errors";
+import { REASONS } from "../../../lanes/reasons";
+import { LaneError } from "../../../util/errors";
 import type { Outcome, Session } from "../../session";
 import { stateBucketOf } from "../needs";
-import { backendOf, checkApis, checkBucket, checkCredentials, checkPermissions } from "./access";
-import { checkStateBucket, checkVmAccount, memberOf } from "./access";
+import {
+  backendOf,
+  checkApis,
+  checkBucket,
+  checkCredentials,
+  checkPermissions,
+  checkStateBucket,
+  checkVmAccount,
+  memberOf,
+} from "./access";
 import { blockedBy, ok, orUnknown, unknown, type Check, type Finding } from "./check";
 import { checkImage } from "./image";
 import { checkRoute, checkSubnet } from "./network";
@@ -121,8 +130,6 @@ export async function doctor(session: Session, choices: DoctorChoices): Promise<
   };
   if (result.ok) return { result };
   const note = [failed && `Failed: ${failed}.`, unsure && `Could not be checked: ${unsure}.`, "Each has its mend."];
-  return {
-    result: { ...result, reason: failed ? "checks_failed" : "checks_unknown", note: note.filter(Boolean).join(" ") },
-    exitCode: failed ? EXIT.dead : EXIT.unverified,
-  };
+  const reason = failed ? "checks_failed" : "checks_unknown";
+  return { result: { ...result, reason, note: note.filter(Boolean).join(" ") }, exitCode: REASONS[reason].exitCode };
 }

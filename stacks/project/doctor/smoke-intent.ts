@@ -3,11 +3,11 @@ import { createHash } from "node:crypto";
 import { existsSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { buildLadder } from "../../../lanes/capacity/ladder";
+import { asLaneError } from "../../../lanes/errors";
 import { laneFlags, type LaneId } from "../../../lanes/names";
-import { asLaneError } from "../../../lanes/reasons";
+import { isRetried } from "../../../lanes/reasons";
 import { withSampleZones } from "../../../lanes/request/request";
 import type { OptionKey } from "../../../lanes/settings/options";
-import { isCloudsFault } from "../../../lanes/state/verdict";
 import { EXIT } from "../../../util/errors";
 import { inWorkspace } from "../../engine/workspace";
 import { fetchRecord } from "../../inspect/fetch";
@@ -139,7 +139,7 @@ async function runTrial(session: Session, lane: LaneId): Promise<Trial | Finding
       "Set image to one that boots on this machine.",
     );
   }
-  if (isCloudsFault(ended.reason) && ended.reason !== "gpu_unavailable") return unknown(endingOf(ended), AGAIN);
+  if (isRetried(ended.reason) && ended.reason !== "gpu_unavailable") return unknown(endingOf(ended), AGAIN);
   const poweroff = await checkPoweroff(session, lane, ended);
   // The findings name what is missing from the record.
   const quiet = { ...session, warn: () => undefined };
@@ -157,7 +157,7 @@ function notRun(error: unknown): Finding {
   const detail = `The lane did not run: ${messageOf(error)}`;
   const known = asLaneError(error);
   const mayWorkLater =
-    isCloudsFault(known?.reason) || known?.reason === "lookup_failed" || known?.details.exitCode === EXIT.tryAgain;
+    isRetried(known?.reason) || known?.reason === "lookup_failed" || known?.details.exitCode === EXIT.tryAgain;
   return mayWorkLater
     ? unknown(detail, "Run this command again later, or with another --zone or --provisioning-model.")
     : fail(detail, "Mend that, and run this command again.");

@@ -1,7 +1,7 @@
 // What all smoke lanes share: the project's settings and none of the user's workload, and a teardown whatever happens.
 import { setTimeout as sleep } from "node:timers/promises";
+import { asLaneError } from "../../../lanes/errors";
 import { laneFlags, laneId, stackName, type LaneId } from "../../../lanes/names";
-import { asLaneError } from "../../../lanes/reasons";
 import { OPTION_KEYS, variableOf, type OptionKey } from "../../../lanes/settings/options";
 import { flagLayer, resolveSettings } from "../../../lanes/settings/sources";
 import { LaneError } from "../../../util/errors";

@@ -2,11 +2,21 @@
 import { isDeepStrictEqual } from "node:util";
 import { z } from "zod";
 import { CloudError } from "../../../cloud/http";
-import { LaneError } from "../../../util/errors";
+import { laneError } from "../../../lanes/errors";
+import type { Reason } from "../../../lanes/reasons";
 import type { Session } from "../../session";
 import { projectOf } from "../lookups";
-import { accountDomain, bindingsOf, CUSTOM_ROLES, defaultNames, grantSchema, isGrant } from "../needs";
-import { stateBucketOf, vmGrants, type Grant } from "../needs";
+import {
+  accountDomain,
+  bindingsOf,
+  CUSTOM_ROLES,
+  defaultNames,
+  grantSchema,
+  isGrant,
+  stateBucketOf,
+  vmGrants,
+  type Grant,
+} from "../needs";
 
 export const PLAN_VARIABLE = "LANES_INIT_PLAN";
 
@@ -34,10 +44,10 @@ export interface Survey {
 
 /** For a lookup where Google answers 403 to two causes that it will not tell apart. */
 const explainRefusal =
-  (reason: string, advice: string) =>
+  (reason: Reason, advice: string) =>
   (error: unknown): never => {
     if (!(error instanceof CloudError && error.status === 403)) throw error;
-    throw new LaneError(reason, `${advice} (${error.message})`);
+    throw laneError(reason, `${advice} (${error.message})`);
   };
 
 const flagFor = (holds: string): string => (holds === "records" ? "--bucket" : "--state-backend");
@@ -59,7 +69,7 @@ async function missingBuckets(session: Session, { projectNumber, disabled }: Sur
     // Bucket names are global, and anyone can guess ours. Whoever holds the state runs commands on its users' machines.
     const isGuessable = [usual.bucket, stateBucketOf(usual.stateBackend)].includes(name);
     if (isGuessable && (found[index]?.projectNumber ?? projectNumber) !== projectNumber) {
-      throw new LaneError(
+      throw laneError(
         "bucket_taken",
         `The bucket ${name} belongs to another project. Name another with ${flagFor(holds)}.`,
       );
@@ -76,11 +86,11 @@ async function lacksAccount(session: Session, { serviceAccount: email, disabled 
   const found = await (isOwn ? lookup : lookup.catch(explainRefusal("service_account_unusable", advice)));
   if (found?.disabled) {
     const note = `The service account ${email} is disabled. Run \`gcloud iam service-accounts enable ${email}\`.`;
-    throw new LaneError("service_account_unusable", note);
+    throw laneError("service_account_unusable", note);
   }
   if (!found && !isOwn) {
     const note = `There is no service account ${email}. Only one that ends in @${accountDomain(session.site.project)} can be made here.`;
-    throw new LaneError("service_account_unusable", note);
+    throw laneError("service_account_unusable", note);
   }
   return !found;
 }
@@ -93,7 +103,7 @@ async function missingRoles(session: Session, { grants, disabled }: Survey): Pro
     if (!found || found.deleted) missing.push({ id, title, permissions: [...permissions] });
     else if (!isDeepStrictEqual(found.includedPermissions, permissions)) {
       const mend = `gcloud iam roles update ${id} --project ${session.site.project} --permissions ${permissions.join()}`;
-      throw new LaneError("role_differs", `The role ${id} has other permissions than Lanes gives it. Run \`${mend}\`.`);
+      throw laneError("role_differs", `The role ${id} has other permissions than Lanes gives it. Run \`${mend}\`.`);
     }
   }
   return missing;

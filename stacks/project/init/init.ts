@@ -1,6 +1,7 @@
 import { CloudError } from "../../../cloud/http";
 import { HOME_REGION } from "../../../lanes/capacity/machines";
-import { infraError, LaneError } from "../../../util/errors";
+import { laneError } from "../../../lanes/errors";
+import { LaneError } from "../../../util/errors";
 import { applyPlan } from "../../engine/project-setup";
 import type { Session } from "../../session";
 import { catalogOf, fullPath, projectOf, regionOfSubnet, regionOfZone, regionsOf } from "../lookups";
@@ -17,7 +18,7 @@ export interface InitChoices {
   grants: boolean;
 }
 
-const invalid = (note: string): LaneError => new LaneError("invalid_settings", note);
+const invalid = (note: string): LaneError => laneError("invalid_settings", note);
 
 function chooseRegion({ options }: Session, asked: string | undefined): string {
   if (asked !== undefined && !/^[a-z]+-[a-z]+\d+$/.test(asked))
@@ -114,6 +115,6 @@ export async function init(session: Session, choices: InitChoices): Promise<Reco
     const advice = /has not been used in project|it is disabled/.test(error.message)
       ? `Run \`${enable}\`, wait a minute, and run this again.`
       : "docs/project-setup.md lists the roles that `lanes init` needs. Pass --no-grants to leave IAM to an administrator.";
-    throw infraError("init_denied", `${error.message.replace(/\.$/, "")}. ${advice}`);
+    throw laneError("init_denied", `${error.message.replace(/\.$/, "")}. ${advice}`);
   }
 }

@@ -3,9 +3,9 @@ import { join } from "node:path";
 import { isDeepStrictEqual } from "node:util";
 import writeFileAtomic from "write-file-atomic";
 import { isMap, parseDocument, stringify } from "yaml";
+import { laneError } from "../../../lanes/errors";
 import type { Options } from "../../../lanes/settings/options";
 import { fileLayer, resolveSettings } from "../../../lanes/settings/sources";
-import { LaneError } from "../../../util/errors";
 import { findUpwards, readUserText } from "../../../util/files/text";
 
 const NOTES = {
@@ -62,11 +62,11 @@ export function planSettingsFile(folder: string, settings: SiteSettings, overwri
   // Its bucket and its account would be carried over into the wrong project.
   if (changed.includes("project")) {
     const note = `${path} is for the project ${options.project}, not ${settings.project}. Move it away, or run this in another folder.`;
-    throw new LaneError("settings_exist", note);
+    throw laneError("settings_exist", note);
   }
   if (changed.length > 0 && !overwrite) {
     const note = `${path} has other values for ${changed.join(", ")}. Pass --overwrite to change them.`;
-    throw new LaneError("settings_exist", note);
+    throw laneError("settings_exist", note);
   }
   const source = readUserText(path, "invalid_settings");
   if (keys.length === 0) return { path, action: "kept", text: source };
@@ -88,6 +88,6 @@ export async function writeSettingsFile({ path, action, text }: SettingsFile): P
     if (action !== "kept") await writeFileAtomic(path, text);
   } catch (error) {
     const note = `The project is ready, but ${path} cannot be written: ${(error as Error).message}.`;
-    throw new LaneError("settings_unwritable", note);
+    throw laneError("settings_unwritable", note);
   }
 }

@@ -1,6 +1,7 @@
 import { expect } from "chai";
 import { decide } from "../../../lanes/lifecycle/decision";
 import { ownerLabel } from "../../../lanes/names";
+import { phaseName } from "../../../lanes/state/phase-name";
 import { classify } from "../../../lanes/state/verdict";
 
 const NOW = 1_800_000_000;
@@ -117,7 +118,7 @@ const STATES = {
     "pending running provisioning",
     "wait",
   ],
-  "abandoned before its insert": [{ ack: undefined }, "unborn dead terminal_instance not found", "created"],
+  "abandoned before its insert": [{ ack: undefined }, "absent dead terminal_instance not found", "created"],
 };
 
 function decision(facts, wish = {}) {
@@ -132,8 +133,8 @@ function decision(facts, wish = {}) {
 describe("the classifier and the reconnect decision", () => {
   for (const [state, [facts, verdict, expected]] of Object.entries(STATES)) {
     it(`a lane that is ${state}: ${verdict}; ${expected}`, () => {
-      const { stage, status, currentPhase } = classify(seen(facts));
-      expect(`${stage} ${status} ${currentPhase}`).to.equal(verdict);
+      const { stage, status } = classify(seen(facts));
+      expect(`${stage} ${status} ${phaseName(seen(facts))}`).to.equal(verdict);
       expect(decision(facts)).to.equal(expected);
       expect(decision(facts, { digest: "other" })).to.not.equal("reconnect");
       expect(decision(facts, { owner: "bob@sandbox.invalid" })).to.not.equal("reconnect");
