@@ -35,7 +35,7 @@ const CASES = [
 ];
 
 describe("the command line", () => {
-  scenario("bad input gets exit 2, a message that names the cause, and no insert (rows 7, 14)", async (rig) => {
+  scenario("bad input gets exit 2, a message that names the cause, and no insert", async (rig) => {
     rig.checkout({ "README.md": "code" });
     const expectRefusal = async (words, cause, exact) => {
       const run = await rig.lanes(words, exact);

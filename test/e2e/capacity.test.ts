@@ -12,25 +12,22 @@ import { scenario } from "../support/scenario";
 const tried = ({ rungs_tried }) => rungs_tried.map((each) => `${each.provisioning_model} ${each.zone} ${each.outcome}`);
 
 describe("getting a machine", () => {
-  scenario(
-    "the ladder tells stockout from quota from a zone without the type, and crosses regions (rows 18-21)",
-    async (rig) => {
-      rig.write("lanes.yaml", "intents:\n  odd:\n    machineType: a2-ultragpu-2g\n");
-      await rig.fault("quota", { model: "SPOT" });
-      await rig.fault("stockout", { zone: "us-central1-a" });
-      const flags =
-        "--issue 7 --intent odd --spot-tolerant --max-run-duration 8d --zone us-central1-a,us-central1-b,us-east1-b";
-      const result = await rig.launched(flags, "true");
-      expect(tried(result)).to.deep.equal([
-        "SPOT us-central1-a quota",
-        "SPOT us-east1-b quota",
-        "STANDARD us-central1-a stockout",
-      ]);
-      expect(result).to.include({ zone: "us-east1-b", provisioning_model: "STANDARD", gpu_count: 2 });
-      expect(await rig.bucket.listFolders("issue-7/")).to.deep.equal([`issue-7/${result.attempt_id}/`]);
-      expect(rig.state("issue-7").resources.filter(({ type }) => type === "command:local:Command")).to.have.length(2);
-    },
-  );
+  scenario("the ladder tells stockout from quota from a zone without the type, and crosses regions", async (rig) => {
+    rig.write("lanes.yaml", "intents:\n  odd:\n    machineType: a2-ultragpu-2g\n");
+    await rig.fault("quota", { model: "SPOT" });
+    await rig.fault("stockout", { zone: "us-central1-a" });
+    const flags =
+      "--issue 7 --intent odd --spot-tolerant --max-run-duration 8d --zone us-central1-a,us-central1-b,us-east1-b";
+    const result = await rig.launched(flags, "true");
+    expect(tried(result)).to.deep.equal([
+      "SPOT us-central1-a quota",
+      "SPOT us-east1-b quota",
+      "STANDARD us-central1-a stockout",
+    ]);
+    expect(result).to.include({ zone: "us-east1-b", provisioning_model: "STANDARD", gpu_count: 2 });
+    expect(await rig.bucket.listFolders("issue-7/")).to.deep.equal([`issue-7/${result.attempt_id}/`]);
+    expect(rig.state("issue-7").resources.filter(({ type }) => type === "command:local:Command")).to.have.length(2);
+  });
 
   scenario("a Spot launch has the 120 s notice where the provider knows the field, and one VM anyway", async (rig) => {
     const { code, json, stderr } = await rig.launch("--issue 7 --provisioning-model SPOT", "true");
@@ -42,7 +39,7 @@ describe("getting a machine", () => {
     expect(await rig.bucket.listFolders("issue-7/")).to.deep.equal([`issue-7/${json.attempt_id}/`]);
   });
 
-  scenario("quota skips the region's other zones, and an unsold type only its zone (rows 18, 19, 21)", async (rig) => {
+  scenario("quota skips the region's other zones, and an unsold type only its zone", async (rig) => {
     await rig.fault("quota");
     const quota = await rig.launch("--issue 7", "true");
     expect([quota.code, quota.json.reason, quota.json.failure_class]).to.deep.equal([
@@ -64,41 +61,35 @@ describe("getting a machine", () => {
     expect(await rig.succeeds("finalize --issue 7")).to.include({ stack_removed: true });
   });
 
-  scenario(
-    "bad configuration ends the launch at once, with its cause, and spares unsaved evidence (rows 76, 79, 86, 87)",
-    async (rig) => {
-      await rig.fault("store-error", { status: 403 });
-      const old = await runGuest(rig, "touch precious; exit 1");
-      rig.write("lanes.yaml", "image: projects/debian-cloud/global/images/family/debian-1\n");
-      const run = await rig.launch("--issue 7", "true");
-      expect([run.code, run.json.reason, run.json.workload_dispatched]).to.deep.equal([2, "create_failed", false]);
-      expect(run.json.note).to.include("family/debian-1' was not found");
-      expect(tried(run.json)).to.deep.equal(["STANDARD us-central1-a error"]);
-      const after = await rig.poll();
-      expect([after.attempt_id, after.kept_disk.kind]).to.deep.equal([old.attempt_id, "snapshot"]);
-    },
-  );
+  scenario("bad configuration ends the launch at once, with its cause, and spares unsaved evidence", async (rig) => {
+    await rig.fault("store-error", { status: 403 });
+    const old = await runGuest(rig, "touch precious; exit 1");
+    rig.write("lanes.yaml", "image: projects/debian-cloud/global/images/family/debian-1\n");
+    const run = await rig.launch("--issue 7", "true");
+    expect([run.code, run.json.reason, run.json.workload_dispatched]).to.deep.equal([2, "create_failed", false]);
+    expect(run.json.note).to.include("family/debian-1' was not found");
+    expect(tried(run.json)).to.deep.equal(["STANDARD us-central1-a error"]);
+    const after = await rig.poll();
+    expect([after.attempt_id, after.kept_disk.kind]).to.deep.equal([old.attempt_id, "snapshot"]);
+  });
 
-  scenario(
-    "--queue-timeout tries again until there is capacity, and --max-cost shortens the run (rows 17, 68)",
-    async (rig) => {
-      await rig.fault("stockout", { count: 1 });
-      const run = await rig.launch(
-        "--issue 7 --intent eval-h100 --provisioning-model spot --zone us-central1-a --queue-timeout 5m --max-cost 11 --boot-disk-gb 50",
-        "true",
-      );
-      expect(tried(run.json)).to.deep.equal(["SPOT us-central1-a stockout"]);
-      expect(run.json.worst_case_cost_usd).to.be.within(10.9, 11);
-      expect(run.stderr).to.include("disk is raised").and.include("there is no --checkpoint");
-      const { body } = rig.events("insert")[1];
-      expect(Number(body.scheduling.maxRunDuration.seconds)).to.be.within(1780, 1790);
-      expect(body.disks.map(({ type, initializeParams }) => initializeParams.diskSizeGb ?? type))
-        .to.have.length(5)
-        .and.include(100);
-    },
-  );
+  scenario("--queue-timeout tries again until there is capacity, and --max-cost shortens the run", async (rig) => {
+    await rig.fault("stockout", { count: 1 });
+    const run = await rig.launch(
+      "--issue 7 --intent eval-h100 --provisioning-model spot --zone us-central1-a --queue-timeout 5m --max-cost 11 --boot-disk-gb 50",
+      "true",
+    );
+    expect(tried(run.json)).to.deep.equal(["SPOT us-central1-a stockout"]);
+    expect(run.json.worst_case_cost_usd).to.be.within(10.9, 11);
+    expect(run.stderr).to.include("disk is raised").and.include("there is no --checkpoint");
+    const { body } = rig.events("insert")[1];
+    expect(Number(body.scheduling.maxRunDuration.seconds)).to.be.within(1780, 1790);
+    expect(body.disks.map(({ type, initializeParams }) => initializeParams.diskSizeGb ?? type))
+      .to.have.length(5)
+      .and.include(100);
+  });
 
-  scenario("a create still under way exits 75, and the same command takes it up (rows 12, 22, 23)", async (rig) => {
+  scenario("a create still under way exits 75, and the same command takes it up", async (rig) => {
     await rig.fault("slow-insert", { ms: 600_000 });
     const flags = "--issue 7 --intent eval --launch-timeout 60s";
     const first = await rig.launch(flags, "true");
@@ -121,7 +112,7 @@ describe("getting a machine", () => {
     expect(rig.state("issue-7").pending_operations ?? []).to.be.empty;
   });
 
-  scenario("a request that stays queued is withdrawn before the next rung is tried (row 24)", async (rig) => {
+  scenario("a request that stays queued is withdrawn before the next rung is tried", async (rig) => {
     await rig.fault("slow-insert", { ms: 600_000, count: 1 });
     const result = await rig.launched("--issue 7 --intent eval --zone us-central1-a --queue-timeout 2s", "true");
     expect([...tried(result), result.provisioning_model]).to.deep.equal([
@@ -166,7 +157,7 @@ describe("getting a machine", () => {
     expect(rig.warnings.join()).to.include("THE WORKLOAD DID NOT START");
   });
 
-  scenario("a queued VM that vanishes is lost capacity, and the next launch moves on (row 25)", async (rig) => {
+  scenario("a queued VM that vanishes is lost capacity, and the next launch moves on", async (rig) => {
     await rig.fault("slow-insert", { ms: 1_500, count: 1 });
     await rig.fault("stockout", { count: 1 });
     expect(await bootGuest(rig, "true", { intent: "eval" }).catch(String)).to.include("ZONE_RESOURCE_POOL_EXHAUSTED");
@@ -178,7 +169,7 @@ describe("getting a machine", () => {
     expect(await rig.launched("--issue 7 --intent eval", "true")).to.include({ provisioning_model: "STANDARD" });
   });
 
-  scenario("a rung on which the workload died twice in boot is not used again (row 27)", async (rig) => {
+  scenario("a rung on which the workload died twice in boot is not used again", async (rig) => {
     const given = { intent: "eval", setupCmd: "false", provisioningModel: "STANDARD" };
     await bootGuest(rig, "true", given);
     expect(await rig.gone()).to.include({ current_phase: "terminal_setup_failed" });
@@ -200,7 +191,7 @@ describe("getting a machine", () => {
     expect(rig.events("insert")).to.have.length(3);
   });
 
-  scenario("--dry-run prints the ladder and its prices, and creates nothing (row 16)", async (rig) => {
+  scenario("--dry-run prints the ladder and its prices, and creates nothing", async (rig) => {
     const flags =
       "--issue 7 --intent lora-7b --min-gpu-mem-gb 60 --max-run-duration 10h --region europe-west4,us-central1 --dry-run";
     const { ladder, worst_case_cost_usd, workload_dispatched } = (await rig.launch(flags, "true")).json;

@@ -9,7 +9,7 @@ const scriptOf = ({ body }) => body.metadata.items.find(({ key }) => key === "st
 const staticPart = (script) => script.replace(/^readonly LANES_(ATTEMPT|INPUT)=.*\n/gm, "");
 
 describe("the workload's code and command", () => {
-  scenario("commands and values arrive byte for byte (row 6)", async (rig) => {
+  scenario("commands and values arrive byte for byte", async (rig) => {
     const words = [
       "a,b",
       `it's "quoted"`,
@@ -35,7 +35,7 @@ describe("the workload's code and command", () => {
     expect(JSON.parse((await rig.lanes("logs --issue 7")).stdout)).to.deep.equal([words, value, "007"]);
   });
 
-  scenario("a branch is resolved on the remote first, and never supplies the script (rows 8, 9)", async (rig) => {
+  scenario("a branch is resolved on the remote first, and never supplies the script", async (rig) => {
     const remote = rig.checkout({ "README.md": "main has no run.sh" });
     rig.git("checkout -q -b feature");
     cpSync(join(ROOT, "startup"), join(rig.cwd, "startup"), { recursive: true });
@@ -68,7 +68,7 @@ describe("the workload's code and command", () => {
     expect(fromBranch).to.match(/^#!\/bin\/bash\n# Lanes \d+\.\d+\.\d+\n/);
   });
 
-  scenario("a disk left under the VM's name is never booted (row 13)", async (rig) => {
+  scenario("a disk left under the VM's name is never booted", async (rig) => {
     const [disk] = insertBody("eps-issue-7").disks;
     const metadata = metadataItems({
       "startup-script": '#!/bin/bash\nmkdir "$LANES_GUEST_ROOT/workspace/stale"; "$LANES_GUEST_POWEROFF"',

@@ -30,88 +30,85 @@ function points(seed, steps) {
 }
 
 describe("interruptions", () => {
-  crowdedScenario(
-    "killed at 22 seeded points, then run again, eleven lanes from one folder (rows 29, 69, 80, 82, 84, 85)",
-    async (rig) => {
-      const launches = points(1, [
-        "start",
-        "stack",
-        "lock",
-        "lock",
-        "lease",
-        "lease",
-        "spec",
-        "insert",
-        "insert",
-        "boot",
-        "workload",
-      ]);
-      const teardowns = points(2, [
-        "start",
-        "asked",
-        "asked",
-        "asked",
-        "result",
-        "result",
-        "freed",
-        "freed",
-        "lock",
-        "lock",
-        "lock",
-      ]);
-      let interrupted = 0;
-      const lives = launches.map(async (atLaunch, index) => {
-        const [stack, zone, atTeardown] = [`issue-${index + 1}`, ZONES[index % 3], teardowns[index]];
-        const stored = (file) => () =>
-          rig.events("object").some(({ name }) => name.startsWith(`${stack}/`) && name.endsWith(file));
-        const happened = (kind) => () => rig.events(kind).some(({ instance }) => instance === `eps-${stack}`);
-        const steps = {
-          start: () => true,
-          stack: () => rig.stacks().includes(stack),
-          lock: () => rig.locks(stack).length > 0,
-          lease: stored("lease.json"),
-          spec: stored("spec.json"),
-          insert: happened("insert"),
-          boot: happened("boot"),
-          workload: stored("status.json"),
-          asked: happened("set-metadata"),
-          result: stored("result.json"),
-          freed: stored("teardown.json"),
-        };
-        const what = `${stack} after ${JSON.stringify([atLaunch, atTeardown])}`;
-        const runs = join(rig.folder, `runs-${stack}`);
-        const launch = () =>
-          rig.launch(
-            `--issue ${index + 1} --zone ${zone} --env LANE=${stack}`,
-            `echo "$LANE" >> ${runs}; echo begun; sleep 900`,
-            { detached: true },
-          );
-        if (await strike(launch(), atLaunch.blow, steps[atLaunch.step], atLaunch.delayMs)) interrupted++;
-        const again = await launch();
-        expect(again.code, `${what}\n${again.stderr}`).to.equal(0);
-        await rig.logged("begun", stack);
-        const vms = (await rig.compute.listInstances()).filter(({ name }) => name === `eps-${stack}`);
-        expect(
-          vms.map(({ id, zone, scheduling }) => [id, zone, scheduling.maxRunDuration.seconds]),
-          what,
-        ).to.deep.equal([[again.json.job_id, zone, 604_800]]);
-        expect(
-          instancesIn(rig.state(stack)).map(({ outputs }) => outputs.instanceId),
-          what,
-        ).to.deep.equal([vms[0].id]);
-        expect(rig.state(stack).pending_operations ?? [], what).to.be.empty;
+  crowdedScenario("killed at 22 seeded points, then run again, eleven lanes from one folder", async (rig) => {
+    const launches = points(1, [
+      "start",
+      "stack",
+      "lock",
+      "lock",
+      "lease",
+      "lease",
+      "spec",
+      "insert",
+      "insert",
+      "boot",
+      "workload",
+    ]);
+    const teardowns = points(2, [
+      "start",
+      "asked",
+      "asked",
+      "asked",
+      "result",
+      "result",
+      "freed",
+      "freed",
+      "lock",
+      "lock",
+      "lock",
+    ]);
+    let interrupted = 0;
+    const lives = launches.map(async (atLaunch, index) => {
+      const [stack, zone, atTeardown] = [`issue-${index + 1}`, ZONES[index % 3], teardowns[index]];
+      const stored = (file) => () =>
+        rig.events("object").some(({ name }) => name.startsWith(`${stack}/`) && name.endsWith(file));
+      const happened = (kind) => () => rig.events(kind).some(({ instance }) => instance === `eps-${stack}`);
+      const steps = {
+        start: () => true,
+        stack: () => rig.stacks().includes(stack),
+        lock: () => rig.locks(stack).length > 0,
+        lease: stored("lease.json"),
+        spec: stored("spec.json"),
+        insert: happened("insert"),
+        boot: happened("boot"),
+        workload: stored("status.json"),
+        asked: happened("set-metadata"),
+        result: stored("result.json"),
+        freed: stored("teardown.json"),
+      };
+      const what = `${stack} after ${JSON.stringify([atLaunch, atTeardown])}`;
+      const runs = join(rig.folder, `runs-${stack}`);
+      const launch = () =>
+        rig.launch(
+          `--issue ${index + 1} --zone ${zone} --env LANE=${stack}`,
+          `echo "$LANE" >> ${runs}; echo begun; sleep 900`,
+          { detached: true },
+        );
+      if (await strike(launch(), atLaunch.blow, steps[atLaunch.step], atLaunch.delayMs)) interrupted++;
+      const again = await launch();
+      expect(again.code, `${what}\n${again.stderr}`).to.equal(0);
+      await rig.logged("begun", stack);
+      const vms = (await rig.compute.listInstances()).filter(({ name }) => name === `eps-${stack}`);
+      expect(
+        vms.map(({ id, zone, scheduling }) => [id, zone, scheduling.maxRunDuration.seconds]),
+        what,
+      ).to.deep.equal([[again.json.job_id, zone, 604_800]]);
+      expect(
+        instancesIn(rig.state(stack)).map(({ outputs }) => outputs.instanceId),
+        what,
+      ).to.deep.equal([vms[0].id]);
+      expect(rig.state(stack).pending_operations ?? [], what).to.be.empty;
 
-        const cancel = () => rig.lanes(`cancel --issue ${index + 1}`, [], { detached: true });
-        if (await strike(cancel(), atTeardown.blow, steps[atTeardown.step], atTeardown.delayMs)) interrupted++;
-        const ended = await cancel();
-        expect(ended.json, what).to.include({ ok: true, reason: "cancelled", persist: "ok" });
-        expect(readFileSync(runs, "utf8"), what).to.equal(`${stack}\n`);
-      });
-      await Promise.all(lives);
-      expect(interrupted).to.be.at.least(20);
-      expect([...rig.stacks(), ...(await rig.compute.listInstances()), ...(await rig.compute.listDisks())]).to.be.empty;
-    },
-  );
+      const cancel = () => rig.lanes(`cancel --issue ${index + 1}`, [], { detached: true });
+      if (await strike(cancel(), atTeardown.blow, steps[atTeardown.step], atTeardown.delayMs)) interrupted++;
+      const ended = await cancel();
+      expect(ended.json, what).to.include({ ok: true, reason: "cancelled", persist: "ok" });
+      expect(readFileSync(runs, "utf8"), what).to.equal(`${stack}\n`);
+    });
+    await Promise.all(lives);
+    expect(interrupted).to.be.at.least(20);
+    expect([...rig.stacks(), ...(await rig.compute.listInstances()), ...(await rig.compute.listDisks())]).to.be.empty;
+  });
 
   scenario("two launches at once, from two machines and into two zones, start one workload", async (rig) => {
     const other = { env: rig.asSeenFromAnotherMachine() };
@@ -129,67 +126,60 @@ describe("interruptions", () => {
     expect([rig.events("insert").length, readFileSync(join(rig.folder, "runs"), "utf8")]).to.deep.equal([1, "ran\n"]);
   });
 
-  scenario(
-    "a live lock is respected, and --request-id returns the first result even after the end (row 82)",
-    async (rig) => {
-      const launch = (command = "exit 3") => rig.launch("--issue 7 --request-id nightly/41 --wait", command);
-      const first = launch();
-      await until("the lock", () => rig.locks("issue-7").length > 0);
-      const runs = await Promise.all([first, launch()]);
-      await rig.succeeds("finalize --issue 7");
-      await bootGuest(rig, "sleep 600");
-      // The code has moved on since, as it does when results are fetched or pushed.
-      rig.checkout({ "results.json": "{}" });
-      runs.push(await launch());
-      expect(runs.map(({ json }) => [json.attempt_id, json.exit_code])).to.deep.equal(
-        Array(3).fill([runs[0].json.attempt_id, 3]),
-      );
-      expect(runs.map(({ json }) => json.workload_dispatched)).to.deep.equal([true, false, false]);
-      expect(runs[1].stderr).to.not.include("lock is cleared");
-      expect((await launch("true")).json).to.include({ ok: false, reason: "request_id_reused" });
-      expect(rig.events("insert")).to.have.length(2);
-    },
-  );
+  scenario("a live lock is respected, and --request-id returns the first result even after the end", async (rig) => {
+    const launch = (command = "exit 3") => rig.launch("--issue 7 --request-id nightly/41 --wait", command);
+    const first = launch();
+    await until("the lock", () => rig.locks("issue-7").length > 0);
+    const runs = await Promise.all([first, launch()]);
+    await rig.succeeds("finalize --issue 7");
+    await bootGuest(rig, "sleep 600");
+    // The code has moved on since, as it does when results are fetched or pushed.
+    rig.checkout({ "results.json": "{}" });
+    runs.push(await launch());
+    expect(runs.map(({ json }) => [json.attempt_id, json.exit_code])).to.deep.equal(
+      Array(3).fill([runs[0].json.attempt_id, 3]),
+    );
+    expect(runs.map(({ json }) => json.workload_dispatched)).to.deep.equal([true, false, false]);
+    expect(runs[1].stderr).to.not.include("lock is cleared");
+    expect((await launch("true")).json).to.include({ ok: false, reason: "request_id_reused" });
+    expect(rig.events("insert")).to.have.length(2);
+  });
 
-  scenario(
-    "an interrupt in a hung create leaves no process, and a VM that is found and removed (rows 26, 70, 78, 81)",
-    async (rig) => {
-      await rig.fault("slow-insert", { ms: 600_000 });
-      await rig.fault("hide-instance");
-      const launch = rig.launch("--issue 7", "true", { env: { MARK: `${rig.folder}/launch` } });
-      await rig.event("insert");
-      launch.child.kill("SIGINT");
-      await sleep(300);
-      launch.child.kill("SIGINT");
-      expect((await launch).code).to.be.oneOf([75, 130]);
-      await until(
-        "its children to end",
-        () =>
-          spawnSync("bash", ["-c", 'grep -qsF "$0" /proc/[0-9]*/environ', `MARK=${rig.folder}/launch`]).status !== 0,
-        15,
-      );
-      expect(await rig.poll()).to.include({ status: "running", current_phase: "provisioning" });
+  scenario("an interrupt in a hung create leaves no process, and a VM that is found and removed", async (rig) => {
+    await rig.fault("slow-insert", { ms: 600_000 });
+    await rig.fault("hide-instance");
+    const launch = rig.launch("--issue 7", "true", { env: { MARK: `${rig.folder}/launch` } });
+    await rig.event("insert");
+    launch.child.kill("SIGINT");
+    await sleep(300);
+    launch.child.kill("SIGINT");
+    expect((await launch).code).to.be.oneOf([75, 130]);
+    await until(
+      "its children to end",
+      () => spawnSync("bash", ["-c", 'grep -qsF "$0" /proc/[0-9]*/environ', `MARK=${rig.folder}/launch`]).status !== 0,
+      15,
+    );
+    expect(await rig.poll()).to.include({ status: "running", current_phase: "provisioning" });
 
-      await rig.fault("clear");
-      await rig.fault("slow-delete", { ms: 4_000 });
-      const cancel = rig.lanes("cancel --issue 7");
-      await until(
-        "the delete",
-        async () => (await rig.compute.operationsOn({ zone: ZONES[0], name: "eps-issue-7" })).length > 1,
-      );
-      cancel.child.kill("SIGKILL");
-      expect(await rig.succeeds("cancel --issue 7")).to.include({ stack_removed: true, kept_disk: null });
-      expect(await rig.compute.listInstances()).to.be.empty;
-    },
-  );
+    await rig.fault("clear");
+    await rig.fault("slow-delete", { ms: 4_000 });
+    const cancel = rig.lanes("cancel --issue 7");
+    await until(
+      "the delete",
+      async () => (await rig.compute.operationsOn({ zone: ZONES[0], name: "eps-issue-7" })).length > 1,
+    );
+    cancel.child.kill("SIGKILL");
+    expect(await rig.succeeds("cancel --issue 7")).to.include({ stack_removed: true, kept_disk: null });
+    expect(await rig.compute.listInstances()).to.be.empty;
+  });
 
-  scenario("a create that errs yet succeeds is taken up, and reported as started (row 67)", async (rig) => {
+  scenario("a create that errs yet succeeds is taken up, and reported as started", async (rig) => {
     await rig.fault("api-error", { status: 500, method: "POST", path: "/instances", after: true, count: 1 });
     const result = await rig.launched("--issue 7", "sleep 600");
     expect(rig.events("insert").map(({ id }) => id)).to.deep.equal([result.job_id]);
     expect(instancesIn(rig.state("issue-7"))).to.have.length(1);
 
-    // Row 83: another host's lock cannot keep the bill running, and an old one is cleared.
+    // Another host's lock cannot keep the bill running, and an old one is cleared.
     rig.plantLock("issue-7", { hostname: "elsewhere", minutesOld: 10 });
     const locked = await rig.lanes("cancel --issue 7");
     expect([locked.code, locked.json.reason, locked.json.vm_deleted]).to.deep.equal([75, "stack_locked", true]);
@@ -199,24 +189,21 @@ describe("interruptions", () => {
     expect(await rig.succeeds("cancel --issue 7")).to.include({ stack_removed: true });
   });
 
-  scenario(
-    "a VM counts as gone only when the cloud confirms it, and no wait is endless (rows 53, 66, 88)",
-    async (rig) => {
-      await rig.fault("deny-self-delete");
-      await bootGuest(rig, "touch anywhere");
-      await rig.ended();
-      await rig.fault("api-hang");
-      const [poll, hung] = await Promise.all([rig.lanes("poll --issue 7"), rig.lanes("finalize --issue 7")]);
-      expect([poll.json.status, hung.json.reason]).to.deep.equal(["stalled", "lookup_failed"]);
-      await rig.fault("clear");
-      await rig.fault("api-drop", { method: "DELETE" });
-      expect((await rig.lanes("finalize --issue 7")).json).to.include({ ok: false });
-      expect(await rig.poll()).to.include({ status: "done", instance_status: "TERMINATED" });
-      await rig.fault("clear");
-      await rig.fault("ignore-delete", { count: 1 });
-      // Row 54: nothing was declared, so nothing is demanded.
-      expect(await rig.succeeds("finalize --issue 7")).to.include({ instance_status: null });
-      expect(await rig.compute.listInstances()).to.be.empty;
-    },
-  );
+  scenario("a VM counts as gone only when the cloud confirms it, and no wait is endless", async (rig) => {
+    await rig.fault("deny-self-delete");
+    await bootGuest(rig, "touch anywhere");
+    await rig.ended();
+    await rig.fault("api-hang");
+    const [poll, hung] = await Promise.all([rig.lanes("poll --issue 7"), rig.lanes("finalize --issue 7")]);
+    expect([poll.json.status, hung.json.reason]).to.deep.equal(["stalled", "lookup_failed"]);
+    await rig.fault("clear");
+    await rig.fault("api-drop", { method: "DELETE" });
+    expect((await rig.lanes("finalize --issue 7")).json).to.include({ ok: false });
+    expect(await rig.poll()).to.include({ status: "done", instance_status: "TERMINATED" });
+    await rig.fault("clear");
+    await rig.fault("ignore-delete", { count: 1 });
+    // Nothing was declared, so nothing is demanded.
+    expect(await rig.succeeds("finalize --issue 7")).to.include({ instance_status: null });
+    expect(await rig.compute.listInstances()).to.be.empty;
+  });
 });

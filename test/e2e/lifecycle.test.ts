@@ -8,7 +8,7 @@ const mutations = (rig) =>
   rig.events().filter(({ event }) => ["insert", "delete", "poweroff", "set-metadata"].includes(event));
 
 describe("a lane's life, through the CLI and the real engine", () => {
-  scenario("two lanes of one issue run at once, and every command finds them (rows 1, 11)", async (rig) => {
+  scenario("two lanes of one issue run at once, and every command finds them", async (rig) => {
     rig.checkout({ "README.md": "code" });
     rig.git(`worktree add -q -b other ${rig.folder}/worktree`);
     const latch = rig.latch();
@@ -79,7 +79,7 @@ describe("a lane's life, through the CLI and the real engine", () => {
       expect((await rig.fetch(`issue-7-${who}`)).read("outputs/who")).to.equal(`${who}\n`);
   });
 
-  scenario("launching on a live lane leaves its VM untouched, and says so (rows 1, 12, 75)", async (rig) => {
+  scenario("launching on a live lane leaves its VM untouched, and says so", async (rig) => {
     rig.checkout({ "train.sh": "echo started; sleep 600" });
     const first = await rig.launched("--issue 7 --max-run-duration 2h --env A=1", "bash train.sh");
     const handle = JSON.parse(readFileSync(first.handle_sidecar_path, "utf8"));
@@ -128,7 +128,7 @@ describe("a lane's life, through the CLI and the real engine", () => {
     });
   });
 
-  scenario("a finished VM that is still RUNNING is flagged and replaced (rows 2, 43)", async (rig) => {
+  scenario("a finished VM that is still RUNNING is flagged and replaced", async (rig) => {
     await rig.fault("deny-self-delete");
     await rig.fault("ignore-poweroff");
     const first = await rig.launched("--issue 7", "touch new");
@@ -156,7 +156,7 @@ describe("a lane's life, through the CLI and the real engine", () => {
     expect(rig.events("delete").map(({ id }) => id)).to.deep.equal([first.job_id, second.job_id]);
   });
 
-  scenario("a relaunch after a crash gets a new attempt, and unsaved evidence a snapshot (rows 3, 10)", async (rig) => {
+  scenario("a relaunch after a crash gets a new attempt, and unsaved evidence a snapshot", async (rig) => {
     await rig.fault("store-error", { status: 403, path: "outputs/" });
     const first = await rig.launch("--issue 7 --wait", "echo precious > partial; exit 1");
     expect([first.code, first.json.status, first.json.persist]).to.deep.equal([1, "dead", "failed_uploads"]);
@@ -185,7 +185,7 @@ describe("a lane's life, through the CLI and the real engine", () => {
     expect(await rig.compute.listSnapshots()).to.be.empty;
   });
 
-  scenario("at a blocking gate the VM ends by itself, and park removes the stack (row 50)", async (rig) => {
+  scenario("at a blocking gate the VM ends by itself, and park removes the stack", async (rig) => {
     await rig.launched("--issue 7", sentinel("epm_gate-1", { gate: "review", note: "loss is 0.3" }));
     await rig.event("delete", ({ by }) => by === "guest");
     for (const { code, json } of [await rig.lanes("poll --issue 7"), await rig.lanes("poll --issue 7")]) {
@@ -200,7 +200,7 @@ describe("a lane's life, through the CLI and the real engine", () => {
     expect((await rig.fetch()).json("sentinels/issue-7-epm_gate-1.json").note).to.equal("loss is 0.3");
   });
 
-  scenario("after success the VM and its disk go with no client alive (row 51)", async (rig) => {
+  scenario("after success the VM and its disk go with no client alive", async (rig) => {
     const latch = rig.latch();
     await rig.launched("--issue 7", `${latch.wait}; echo finished`);
     latch.open();
@@ -217,7 +217,7 @@ describe("a lane's life, through the CLI and the real engine", () => {
     ]);
   });
 
-  scenario("a failed lookup permits no create, no delete and no verdict (rows 4, 57)", async (rig) => {
+  scenario("a failed lookup permits no create, no delete and no verdict", async (rig) => {
     await rig.launched("--issue 7", "sleep 600");
     for (const status of [401, 503]) {
       await rig.fault("api-error", { status, method: "GET" });

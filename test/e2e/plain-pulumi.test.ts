@@ -11,7 +11,7 @@ async function newStack(rig, stack, command) {
 }
 
 describe("plain Pulumi, with no lanes command", () => {
-  scenario("init, config, preview, up, up again, output, ls and destroy (row 91)", async (rig) => {
+  scenario("init, config, preview, up, up again, output, ls and destroy", async (rig) => {
     await rig.pulumiSucceeds("stack init issue-7-gpu");
     await rig.pulumiSucceeds("config set workloadCmd", ['echo "started $GREETING"; sleep 600']);
     await rig.pulumiSucceeds("config set intent lora-7b");
@@ -27,7 +27,7 @@ describe("plain Pulumi, with no lanes command", () => {
       instanceName: "eps-issue-7-gpu",
       zone: "us-central1-a",
     });
-    // Row 68: this way in gets the same deadline as the CLI.
+    // This way in gets the same deadline as the CLI.
     expect(rig.events("insert")[0].body.scheduling).to.deep.include({
       maxRunDuration: { seconds: "604800" },
       instanceTerminationAction: "STOP",
@@ -95,7 +95,7 @@ describe("plain Pulumi, with no lanes command", () => {
   });
 
   scenario(
-    "a stack adopts a live VM that its state lacks, and an old stack's destroy spares a later attempt (row 90)",
+    "a stack adopts a live VM that its state lacks, and an old stack's destroy spares a later attempt",
     async (rig) => {
       const live = await bootGuest(rig, "sleep 600", { heartbeat: "30s" });
       await newStack(rig, "issue-7", "sleep 600");

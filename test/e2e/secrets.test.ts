@@ -99,7 +99,7 @@ describe("secrets", () => {
     },
   );
 
-  scenario("a missing, short or exposed secret is refused before any create (row 5)", async (rig) => {
+  scenario("a missing, short or exposed secret is refused before any create", async (rig) => {
     rig.write("job/config.py", `KEY = "${PLANTED}"`);
     const cases = [
       ["missing_secret", "--issue 7", "true", undefined],

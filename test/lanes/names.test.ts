@@ -38,7 +38,7 @@ describe("names", () => {
       void expect(() => names.parseStackName(name)).to.throw("names no lane"));
   }
 
-  it("attempts of the same second differ (row 10), and fit every name made from them", () => {
+  it("attempts of the same second differ, and fit every name made from them", () => {
     const moment = new Date("2026-03-04T05:06:07Z");
     const [one, other] = [names.newAttemptId(moment), names.newAttemptId(moment)];
     expect(one)

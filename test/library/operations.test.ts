@@ -18,39 +18,36 @@ const failureOf = (call) =>
   );
 
 describe("the library's operations", () => {
-  scenario(
-    "take a lane from launch to park, with the CLI's deadline, and leave no files (rows 68, 85)",
-    async (rig) => {
-      rig.write("lanes.yaml", "intent: cpu-small\nenv: { A: file, B: file, C: file }\n");
-      rig.write(
-        "code/run.sh",
-        `echo "$A $B $C" | tee out.txt; ${sentinel("gate", { gate: "review", blocks_pipeline: true })}`,
-      );
-      await rig.fault("customer-key");
-      const lanes = lanesOn(rig, { settings: { env: { B: "standing", C: "standing" } } });
-      const lane = { issue: 7, suffix: "lib" };
-      const launched = await lanes.launch({ ...lane, workdir: "code", workloadCmd: "bash run.sh", env: { C: "call" } });
-      expect(launched).to.include({ ok: true, workload_dispatched: true, instance_name: "eps-issue-7-lib" });
-      expect(rig.events("insert")[0].body.scheduling.maxRunDuration).to.deep.equal({ seconds: "604800" });
-      expect(readdirSync(join(rig.home, "workspaces"))).to.be.empty;
+  scenario("take a lane from launch to park, with the CLI's deadline, and leave no files", async (rig) => {
+    rig.write("lanes.yaml", "intent: cpu-small\nenv: { A: file, B: file, C: file }\n");
+    rig.write(
+      "code/run.sh",
+      `echo "$A $B $C" | tee out.txt; ${sentinel("gate", { gate: "review", blocks_pipeline: true })}`,
+    );
+    await rig.fault("customer-key");
+    const lanes = lanesOn(rig, { settings: { env: { B: "standing", C: "standing" } } });
+    const lane = { issue: 7, suffix: "lib" };
+    const launched = await lanes.launch({ ...lane, workdir: "code", workloadCmd: "bash run.sh", env: { C: "call" } });
+    expect(launched).to.include({ ok: true, workload_dispatched: true, instance_name: "eps-issue-7-lib" });
+    expect(rig.events("insert")[0].body.scheduling.maxRunDuration).to.deep.equal({ seconds: "604800" });
+    expect(readdirSync(join(rig.home, "workspaces"))).to.be.empty;
 
-      expect(await lanes.wait(lane)).to.include({ status: "gate", gate: "review", attempt_id: launched.attempt_id });
-      const chunks = [];
-      await lanes.logs(lane, (bytes) => chunks.push(bytes));
-      expect(Buffer.concat(chunks).toString()).to.equal("file standing call\n");
-      expect(await lanes.fetch({ ...lane, to: "results" })).to.include({ complete: true });
-      expect(readFileSync(join(rig.cwd, "results/outputs/out.txt"), "utf8")).to.equal("file standing call\n");
-      expect((await lanes.list()).lanes.map(({ status }) => status)).to.deep.equal(["gate"]);
-      expect(await lanes.rescue(lane)).to.include({ rescued: false });
-      // Unlike park, this checks every object's checksum, which a listing lacks under a customer's key.
-      expect(await lanes.finalize(lane)).to.include({ status: "gate", stack_removed: true });
-      expect((await lanes.park(lane)).sentinels).to.have.lengthOf(1);
-      expect((await lanes.list()).lanes).to.be.empty;
-      expect((await lanes.list({ all: true })).lanes[0]).to.include({ status: "gate", torn_down: true });
-      expect(await lanes.audit()).to.deep.include({ billing: 0, records: [] });
-      expect((await lanes.cost({ issue: 7 })).issues[0].lanes[0].attempts).to.have.lengthOf(1);
-    },
-  );
+    expect(await lanes.wait(lane)).to.include({ status: "gate", gate: "review", attempt_id: launched.attempt_id });
+    const chunks = [];
+    await lanes.logs(lane, (bytes) => chunks.push(bytes));
+    expect(Buffer.concat(chunks).toString()).to.equal("file standing call\n");
+    expect(await lanes.fetch({ ...lane, to: "results" })).to.include({ complete: true });
+    expect(readFileSync(join(rig.cwd, "results/outputs/out.txt"), "utf8")).to.equal("file standing call\n");
+    expect((await lanes.list()).lanes.map(({ status }) => status)).to.deep.equal(["gate"]);
+    expect(await lanes.rescue(lane)).to.include({ rescued: false });
+    // Unlike park, this checks every object's checksum, which a listing lacks under a customer's key.
+    expect(await lanes.finalize(lane)).to.include({ status: "gate", stack_removed: true });
+    expect((await lanes.park(lane)).sentinels).to.have.lengthOf(1);
+    expect((await lanes.list()).lanes).to.be.empty;
+    expect((await lanes.list({ all: true })).lanes[0]).to.include({ status: "gate", torn_down: true });
+    expect(await lanes.audit()).to.deep.include({ billing: 0, records: [] });
+    expect((await lanes.cost({ issue: 7 })).issues[0].lanes[0].attempts).to.have.lengthOf(1);
+  });
 
   scenario("reject bad input with a LaneError, and stop waiting on a signal without ending the VM", async (rig) => {
     const interrupt = new AbortController();

@@ -32,13 +32,13 @@ function ending(title, command, expected, options = {}) {
 }
 
 describe("every ending has its reason, a saved record and no VM", () => {
-  ending("a crash (row 31)", "exit 3", {
+  ending("a crash", "exit 3", {
     status: "dead",
     reason: "workload_failed",
     exit_code: 3,
     current_phase: "terminal_workload_failed",
   });
-  ending("a failed first half of a && b (row 34)", "false && true", {
+  ending("a failed first half of a && b", "false && true", {
     status: "dead",
     reason: "workload_failed",
     exit_code: 1,
@@ -49,12 +49,12 @@ describe("every ending has its reason, a saved record and no VM", () => {
     gate: null,
   });
   ending("death by signal", "kill -PIPE $$", { status: "dead", reason: "killed_by_signal", exit_code: 141 });
-  ending("an OOM kill that the shell hides (row 35)", 'echo "oom_kill 1" > "$LANES_GUEST_OOM_COUNTER"', {
+  ending("an OOM kill that the shell hides", 'echo "oom_kill 1" > "$LANES_GUEST_OOM_COUNTER"', {
     status: "dead",
     reason: "oom_killed",
     exit_code: 137,
   });
-  ending("a crash after the deliverables (row 41)", 'touch "$EPS_DELIVERABLES_OK_PATH"; exit 134', {
+  ending("a crash after the deliverables", 'touch "$EPS_DELIVERABLES_OK_PATH"; exit 134', {
     status: "done",
     reason: "failed_after_deliverables",
     exit_code: 134,
@@ -175,7 +175,7 @@ describe("every ending has its reason, a saved record and no VM", () => {
     expect(rig.events("poweroff")[0].cause).to.not.equal("run-limit");
   });
 
-  scenario("preemption gives the workload a moment, and a fresh poller the cause (rows 28, 77)", async (rig) => {
+  scenario("preemption gives the workload a moment, and a fresh poller the cause", async (rig) => {
     const vm = await bootGuest(rig, `trap 'sleep 1; echo saved > on-term; exit 143' TERM; ${WORK}; sleep 600 & wait`, {
       provisioningModel: "SPOT",
     });
@@ -217,7 +217,7 @@ describe("every ending has its reason, a saved record and no VM", () => {
     expect(readFileSync(join(rig.folder, "runs"), "utf8")).to.equal("once\n");
   });
 
-  scenario("a finished VM that is started by hand keeps its verdict, and runs nothing (rows 47, 52)", async (rig) => {
+  scenario("a finished VM that is started by hand keeps its verdict, and runs nothing", async (rig) => {
     await rig.fault("deny-self-delete");
     const vm = await bootGuest(rig, `echo once >> ${rig.folder}/runs; ${WORK}`);
     expect(await rig.ended()).to.include({ status: "done", current_phase: "workload_done_self_poweroff" });
@@ -236,7 +236,7 @@ describe("every ending has its reason, a saved record and no VM", () => {
     expect(readFileSync(join(rig.folder, "runs"), "utf8")).to.equal("once\n");
   });
 
-  scenario("a full disk (rows 37, 72)", async (rig) => {
+  scenario("a full disk", async (rig) => {
     if (!rig.address.isolated)
       return expect(await rig.fault("small-disk", { bytes: 8 << 20 }).catch(String)).to.include("needs namespaces");
     await rig.fault("small-disk", { bytes: 8 << 20 });
@@ -244,7 +244,7 @@ describe("every ending has its reason, a saved record and no VM", () => {
     await expectSaved(rig, { status: "dead", reason: "disk_full" });
   });
 
-  scenario("a lost network: the VM powers off, and a rescue brings the reason (row 38)", async (rig) => {
+  scenario("a lost network: the VM powers off, and a rescue brings the reason", async (rig) => {
     await bootGuest(rig, `${WORK}; sleep 600`);
     await rig.logged("begun");
     await rig.fault("network-loss");
@@ -256,7 +256,7 @@ describe("every ending has its reason, a saved record and no VM", () => {
     await expectSaved(rig, { status: "dead", reason: "network_lost", phase: "wedged" });
   });
 
-  scenario("a guest that is cut off and cannot power off is first late, then dead (row 38)", async (rig) => {
+  scenario("a guest that is cut off and cannot power off is first late, then dead", async (rig) => {
     await bootGuest(rig, `${WORK}; sleep 600`, { intent: "lora-7b" });
     await rig.logged("begun");
     await rig.fault("ignore-poweroff");
@@ -270,7 +270,7 @@ describe("every ending has its reason, a saved record and no VM", () => {
     expect((await rig.poll()).kept_disk.kind).to.equal("snapshot");
   });
 
-  scenario("a supervisor that dies before its first line (row 73)", async (rig) => {
+  scenario("a supervisor that dies before its first line", async (rig) => {
     await rig.fault("broken-python");
     expect(await runGuest(rig, "true")).to.include({
       status: "dead",
@@ -297,7 +297,7 @@ describe("every ending has its reason, a saved record and no VM", () => {
     expect(verdict.note).to.include("--setup-timeout");
   });
 
-  scenario("a setup's download is tried again, within a bound (row 32)", async (rig) => {
+  scenario("a setup's download is tried again, within a bound", async (rig) => {
     const requests = { "/flaky": 0, "/down": 0 };
     const server = createServer((request, response) =>
       response.writeHead(++requests[request.url] > 2 && request.url === "/flaky" ? 200 : 503).end(),
@@ -318,7 +318,7 @@ describe("every ending has its reason, a saved record and no VM", () => {
     }
   });
 
-  scenario("commits that could not be pushed are bundled, and fail the lane (row 40)", async (rig) => {
+  scenario("commits that could not be pushed are bundled, and fail the lane", async (rig) => {
     const repo = rig.checkout({ "README.md": "code" });
     const commit = `${WORK}; git add partial; git -c user.name=Test -c user.email=test@example.invalid commit -qm results`;
     await bootGuest(rig, `${commit}; git push -q origin HEAD:main:bad || true`, { repo });

@@ -10,7 +10,7 @@ import { Rig, sentinel, until } from "../support/rig";
 import { scenario } from "../support/scenario";
 
 describe("the guest at work", () => {
-  scenario("the workload has the old dispatcher's environment and paths (rows 30, 36)", async (rig) => {
+  scenario("the workload has the old dispatcher's environment and paths", async (rig) => {
     const checks =
       'test "$PWD" = "$REPO_ROOT"; test -w "$HOME"; test -d "$EPS_SCRATCH_DIR"; test "$(trap -p PIPE INT)" = ""';
     expect(await runGuest(rig, `${checks}; env -0 > env`, { stack: "issue-7-gpu", env: "PYTHONPATH=src" })).to.include({
@@ -42,7 +42,7 @@ describe("the guest at work", () => {
     expect(completion).to.deep.equal({ phase: "done", issue: 7, attempt_id: fetched.attempt_id });
   });
 
-  scenario("a megabyte without a newline kills nothing, and logs gives the bytes unchanged (row 33)", async (rig) => {
+  scenario("a megabyte without a newline kills nothing, and logs gives the bytes unchanged", async (rig) => {
     const latch = rig.latch();
     await bootGuest(
       rig,
@@ -58,7 +58,7 @@ describe("the guest at work", () => {
     expect(rig.events("pipe-closed")).to.be.empty;
   });
 
-  scenario("sentinels are pushed as it runs, and only a blocking one is a gate (rows 44, 45)", async (rig) => {
+  scenario("sentinels are pushed as it runs, and only a blocking one is a gate", async (rig) => {
     const latch = rig.latch();
     const progress = sentinel("epm_progress-1", { gate: "smoke", blocks_pipeline: false, payload: { step: 3 } });
     const broken = 'echo "{" > "$(dirname "$EPS_LOG_PATH")/issue-7-broken-1.json"';
@@ -104,7 +104,7 @@ describe("the guest at work", () => {
     expect(rig.events("delete")).to.be.empty;
   });
 
-  scenario("a hung upload and a lost reply still give one sentinel (row 46)", async (rig) => {
+  scenario("a hung upload and a lost reply still give one sentinel", async (rig) => {
     await rig.fault("store-hang", { path: "sentinels/", count: 1 });
     await rig.fault("store-lose-reply", { path: "sentinels/", count: 1 });
     await bootGuest(rig, `${sentinel("epm_results-1")}; sleep 600`);
@@ -115,7 +115,7 @@ describe("the guest at work", () => {
     expect(rig.events("object").filter(({ name }) => name.includes("sentinels/"))).to.have.length(1);
   });
 
-  scenario("one failed call says nothing of the guest, nor does a quiet log (row 48)", async (rig) => {
+  scenario("one failed call says nothing of the guest, nor does a quiet log", async (rig) => {
     await bootGuest(rig, "echo begun; sleep 600");
     await rig.logged("begun");
     await rig.fault("api-error", { status: 500, count: 1 });
@@ -127,22 +127,19 @@ describe("the guest at work", () => {
     expect([waited.code, waited.json.reason]).to.deep.equal([75, "wait_timeout"]);
   });
 
-  scenario(
-    "a silent log with an overrun budget is flagged, and a new attempt starts afresh (rows 39, 49)",
-    async (rig) => {
-      await bootGuest(rig, "echo start; sleep 600", { timeBudgetHours: "0.0003" });
-      const stalled = await rig.pollUntil("a stall", ({ status }) => status === "stalled");
-      expect(stalled).to.include({ stall_reason: "silent_over_budget", ok: true });
-      await rig.succeeds("cancel --issue 7");
-      const next = await bootGuest(rig, "sleep 600", { timeBudgetHours: "1" });
-      expect(await rig.poll()).to.deep.include({
-        status: "running",
-        attempt_id: next.attemptId,
-        stall_reason: null,
-        log_tail_excerpt: "",
-      });
-    },
-  );
+  scenario("a silent log with an overrun budget is flagged, and a new attempt starts afresh", async (rig) => {
+    await bootGuest(rig, "echo start; sleep 600", { timeBudgetHours: "0.0003" });
+    const stalled = await rig.pollUntil("a stall", ({ status }) => status === "stalled");
+    expect(stalled).to.include({ stall_reason: "silent_over_budget", ok: true });
+    await rig.succeeds("cancel --issue 7");
+    const next = await bootGuest(rig, "sleep 600", { timeBudgetHours: "1" });
+    expect(await rig.poll()).to.deep.include({
+      status: "running",
+      attempt_id: next.attemptId,
+      stall_reason: null,
+      log_tail_excerpt: "",
+    });
+  });
 
   scenario(
     "a wrong clock here does not make a live guest look dead, and its attributes are left alone",

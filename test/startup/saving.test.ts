@@ -29,7 +29,7 @@ const sha256 = (path) => createHash("sha256").update(readFileSync(path)).digest(
 
 describe("saving", () => {
   scenario(
-    "on a slow store the report, the log and the files land whole, in that order, before poweroff (rows 58, 59)",
+    "on a slow store the report, the log and the files land whole, in that order, before poweroff",
     async (rig) => {
       await rig.fault("store-slow", { "bytes-per-second": 60_000 });
       const vm = await bootGuest(rig, `${THIRTY_FILES}; ${CRASH}`);
@@ -64,7 +64,7 @@ describe("saving", () => {
   );
 
   scenario(
-    "on a hung store the VM powers off at the deadline, keeps its disk, and poll says what is missing (rows 58, 61)",
+    "on a hung store the VM powers off at the deadline, keeps its disk, and poll says what is missing",
     async (rig) => {
       await rig.fault("store-hang");
       const verdict = await runGuest(rig, `echo once >> ${rig.folder}/runs; ${THIRTY_FILES}; ${CRASH}`, {
@@ -111,25 +111,22 @@ describe("saving", () => {
     },
   );
 
-  scenario(
-    "refused writes are never reported as saved, and only --discard-evidence gives the disk up (row 62)",
-    async (rig) => {
-      await rig.fault("store-error", { status: 403 });
-      const verdict = await runGuest(rig, "touch result");
-      expect(verdict).to.include({ status: "done", persist: "failed_uploads", instance_status: "TERMINATED" });
-      expect(reasons(verdict.missing)["outputs/result"]).to.include("403");
-      await rig.fault("api-error", { status: 403, path: "createSnapshot" });
-      const refused = await rig.lanes("cancel --issue 7");
-      expect([refused.code, refused.json.reason]).to.deep.equal([2, "unsaved_evidence"]);
-      expect(rig.events("delete")).to.be.empty;
-      expect(await rig.succeeds("cancel --issue 7 --discard-evidence")).to.include({
-        status: "done",
-        persist: "failed_uploads",
-        kept_disk: null,
-        instance_status: null,
-      });
-    },
-  );
+  scenario("refused writes are never reported as saved, and only --discard-evidence gives the disk up", async (rig) => {
+    await rig.fault("store-error", { status: 403 });
+    const verdict = await runGuest(rig, "touch result");
+    expect(verdict).to.include({ status: "done", persist: "failed_uploads", instance_status: "TERMINATED" });
+    expect(reasons(verdict.missing)["outputs/result"]).to.include("403");
+    await rig.fault("api-error", { status: 403, path: "createSnapshot" });
+    const refused = await rig.lanes("cancel --issue 7");
+    expect([refused.code, refused.json.reason]).to.deep.equal([2, "unsaved_evidence"]);
+    expect(rig.events("delete")).to.be.empty;
+    expect(await rig.succeeds("cancel --issue 7 --discard-evidence")).to.include({
+      status: "done",
+      persist: "failed_uploads",
+      kept_disk: null,
+      instance_status: null,
+    });
+  });
 
   scenario("missing credentials are said on the console, in eps/persist and by poll", async (rig) => {
     await rig.fault("no-credentials");
@@ -140,7 +137,7 @@ describe("saving", () => {
     expect(persistValues(rig).at(-1)).to.equal("skipped_no_token");
   });
 
-  scenario("both trees of workers' logs go before the outputs, with the console closed (rows 60, 65)", async (rig) => {
+  scenario("both trees of workers' logs go before the outputs, with the console closed", async (rig) => {
     await rig.fault("close-console");
     const vm = await bootGuest(
       rig,
@@ -155,7 +152,7 @@ describe("saving", () => {
       .and.above(order.indexOf("worker_logs/w1.log"));
   });
 
-  scenario("3,000 files go in packs, and count as saved though every reply is lost (row 63)", async (rig) => {
+  scenario("3,000 files go in packs, and count as saved though every reply is lost", async (rig) => {
     await rig.fault("store-lose-reply");
     const vm = await bootGuest(rig, "mkdir many; for i in {1..3000}; do echo $i > many/$i; done; exit 1");
     expect(await rig.gone()).to.include({ persist: "ok" });
@@ -164,7 +161,7 @@ describe("saving", () => {
     for (let i = 1; i <= 3000; i++) expect(fetched.read(`outputs/many/${i}`)).to.equal(`${i}\n`);
   });
 
-  scenario("the log's tail lands even if the store rejects the whole (row 64)", async (rig) => {
+  scenario("the log's tail lands even if the store rejects the whole", async (rig) => {
     await rig.fault("store-error", { status: 403, "over-bytes": 10_000_000 });
     const verdict = await runGuest(rig, "head -c 20000000 /dev/zero | tr '\\0' x; echo; echo LAST MARKER; exit 1");
     expect(Object.keys(reasons(verdict.missing))).to.deep.equal(["workload.log"]);

@@ -63,5 +63,5 @@ describe("the capacity ladder", () => {
     [{ intent: "constructor" }, "There is no intent"],
   ];
   for (const [given, message] of refusals)
-    it(`refuses ${JSON.stringify(given)} (rows 14, 15)`, () => void expect(() => ladder(given)).to.throw(message));
+    it(`refuses ${JSON.stringify(given)}`, () => void expect(() => ladder(given)).to.throw(message));
 });

@@ -10,7 +10,7 @@ import { holds, hostileText } from "../../support/seeded";
 const variables = fc.dictionary(fc.stringMatching(/^[A-Z_][A-Z0-9_]{0,8}$/), hostileText, { noNullPrototype: true });
 const command = hostileText.filter((text) => text.trim() !== "");
 
-describe("commands and values stay as they are (row 6)", () => {
+describe("commands and values stay as they are", () => {
   it("Bash reads a command line as exactly its words, the first one included", () => {
     // With no PATH, every program is handed to this function, and nothing runs.
     const printWords = `PATH=/nonexistent; command_not_found_handle() { printf '%s\\0' "$@"; }\n`;

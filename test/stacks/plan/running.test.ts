@@ -73,56 +73,48 @@ describe("running a plan", () => {
     },
   );
 
-  scenario(
-    "a rerun starts exactly the preempted lane, a schedule does not, and cancel stops the rest (rows 28, 74)",
-    async (rig) => {
-      const spot = { provisioningModel: "SPOT", workloadCmd: 'echo "begun $EPS_RESUMED_FROM"; touch mark; sleep 600' };
-      writePlan(
-        rig,
-        {
-          fine: { workloadCmd: "true" },
-          crash: { workloadCmd: "exit 1", retries: 2 },
-          spot,
-          after: { needs: "spot", workloadCmd: "true" },
-        },
-        { maxParallel: 2 },
-      );
-      const first = rig.lanes("plan run plan.yaml");
-      await until("the Spot lane", async () => (await rig.poll("issue-7-spot")).log_tail_excerpt.includes("begun"));
-      await rig.event("object", ({ name }) => /^issue-7-spot.*ack.json$/.test(name));
-      const order = rig
-        .events()
-        .map(({ event, instance, name }) => (event === "object" ? name.split("/").at(-1) : `${event} ${instance}`));
-      expect(order.indexOf("insert eps-issue-7-spot"), "it waited for a slot").to.be.above(
-        order.indexOf("result.json"),
-      );
-      await rig.fault("preempt", { instance: "eps-issue-7-spot" });
-      const { code, json } = await first;
-      expect([code, states(json)]).to.deep.equal([
-        1,
-        { fine: "done", crash: "failed", spot: "lost", after: "skipped" },
-      ]);
-      expect(json.lanes.map(({ reason }) => reason)).to.deep.equal(["completed", "workload_failed", "preempted", null]);
-      expect((await rig.lanes("plan run plan.yaml --once")).code).to.equal(1);
-      expect(inserted(rig)).to.have.length(3);
+  scenario("a rerun starts exactly the preempted lane, a schedule does not, and cancel stops the rest", async (rig) => {
+    const spot = { provisioningModel: "SPOT", workloadCmd: 'echo "begun $EPS_RESUMED_FROM"; touch mark; sleep 600' };
+    writePlan(
+      rig,
+      {
+        fine: { workloadCmd: "true" },
+        crash: { workloadCmd: "exit 1", retries: 2 },
+        spot,
+        after: { needs: "spot", workloadCmd: "true" },
+      },
+      { maxParallel: 2 },
+    );
+    const first = rig.lanes("plan run plan.yaml");
+    await until("the Spot lane", async () => (await rig.poll("issue-7-spot")).log_tail_excerpt.includes("begun"));
+    await rig.event("object", ({ name }) => /^issue-7-spot.*ack.json$/.test(name));
+    const order = rig
+      .events()
+      .map(({ event, instance, name }) => (event === "object" ? name.split("/").at(-1) : `${event} ${instance}`));
+    expect(order.indexOf("insert eps-issue-7-spot"), "it waited for a slot").to.be.above(order.indexOf("result.json"));
+    await rig.fault("preempt", { instance: "eps-issue-7-spot" });
+    const { code, json } = await first;
+    expect([code, states(json)]).to.deep.equal([1, { fine: "done", crash: "failed", spot: "lost", after: "skipped" }]);
+    expect(json.lanes.map(({ reason }) => reason)).to.deep.equal(["completed", "workload_failed", "preempted", null]);
+    expect((await rig.lanes("plan run plan.yaml --once")).code).to.equal(1);
+    expect(inserted(rig)).to.have.length(3);
 
-      const second = rig.lanes("plan run plan.yaml");
-      await rig.logged(`begun ${json.lanes[2].attempt_id}`, "issue-7-spot");
-      await until(
-        "its acknowledgement",
-        () => rig.events("object").filter(({ name }) => /^issue-7-spot.*ack.json$/.test(name)).length === 2,
-      );
-      expect(states(await rig.succeeds("plan status plan.yaml"))).to.include({ spot: "running", after: "waiting" });
-      // Cancel finds the VM even after its lane has been edited, and from another folder.
-      rig.write("plan.yaml", readFileSync(join(rig.cwd, "plan.yaml"), "utf8").replace("sleep 600", "sleep 700"));
-      expect(await rig.succeeds("plan cancel cwd/plan.yaml", [], { cwd: rig.folder })).to.include({
-        status: "cancelled",
-      });
-      expect((await second).json).to.include({ status: "cancelled" });
-      expect(inserted(rig).slice(3)).to.deep.equal(["spot"]);
-      expect(await rig.compute.listInstances()).to.be.empty;
-    },
-  );
+    const second = rig.lanes("plan run plan.yaml");
+    await rig.logged(`begun ${json.lanes[2].attempt_id}`, "issue-7-spot");
+    await until(
+      "its acknowledgement",
+      () => rig.events("object").filter(({ name }) => /^issue-7-spot.*ack.json$/.test(name)).length === 2,
+    );
+    expect(states(await rig.succeeds("plan status plan.yaml"))).to.include({ spot: "running", after: "waiting" });
+    // Cancel finds the VM even after its lane has been edited, and from another folder.
+    rig.write("plan.yaml", readFileSync(join(rig.cwd, "plan.yaml"), "utf8").replace("sleep 600", "sleep 700"));
+    expect(await rig.succeeds("plan cancel cwd/plan.yaml", [], { cwd: rig.folder })).to.include({
+      status: "cancelled",
+    });
+    expect((await second).json).to.include({ status: "cancelled" });
+    expect(inserted(rig).slice(3)).to.deep.equal(["spot"]);
+    expect(await rig.compute.listInstances()).to.be.empty;
+  });
 
   scenario("a bad plan, a missing secret or a spent cap starts nothing", async (rig) => {
     const fine = { workloadCmd: "true" };
