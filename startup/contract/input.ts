@@ -1,5 +1,7 @@
 import { z } from "zod";
 
+export { METADATA_KEYS, type StopRequest } from "./constants";
+
 export const codeSchema = z.discriminatedUnion("kind", [
   z.object({ kind: z.literal("empty") }),
   z.object({ kind: z.literal("git"), repo: z.string(), branch: z.string(), commit: z.string() }),
@@ -67,12 +69,3 @@ export const guestInputSchema = z.object({
   idleGpuStrict: z.boolean(),
 });
 export type GuestInput = z.infer<typeof guestInputSchema>;
-
-export const METADATA_KEYS = {
-  /** The script runs only on a machine where this names its attempt. */
-  attempt: "eps-attempt-id",
-  /** A `StopRequest` here asks the guest to stop the workload and save. */
-  stop: "eps-stop",
-} as const;
-
-export type StopRequest = "cancelled" | "parked";

@@ -1,10 +1,8 @@
 // What the guest publishes. The workload can write to the same places, so all of it is parsed before use.
 import { z } from "zod";
+import { TERMINAL_PHASES } from "./constants";
 
-export const TERMINAL_PHASES = ["done", "gate", "failed", "finalize_failed_artifacts_ok", "wedged"] as const;
-export type TerminalPhase = (typeof TERMINAL_PHASES)[number];
-
-export const ATTRIBUTE_NAMESPACE = "eps";
+export { ATTRIBUTE_NAMESPACE, TERMINAL_PHASES, type TerminalPhase } from "./constants";
 
 const TOO_NEW = "written by a newer version of Lanes; upgrade this one";
 export const formatVersion = z.literal(1, TOO_NEW);
