@@ -12,6 +12,8 @@ if (modified("node_modules/.package-lock.json") < modified("package-lock.json"))
   run("npm", "ci", "--include=dev", "--ignore-scripts");
 }
 const folders = ["util", "lanes", "startup", "stacks", "cloud", "library", "cli", "sandbox", "examples"];
-const sources = [...readdirSync("."), ...folders.flatMap(filesIn)].filter((path) => /\.(ts|py|sh|proto)$/.test(path));
+const sources = [...readdirSync("."), ...folders.flatMap(filesIn)].filter((path) =>
+  /\.(ts|py|sh|proto|json)$/.test(path),
+);
 if (sources.some((path) => modified(path) > modified("dist/.built"))) run(process.execPath, "scripts/build.mjs");
 if (process.argv.includes("--test-tools")) run(process.execPath, "scripts/install-test-tools.mjs");

@@ -33,7 +33,7 @@ for (const [program, condaPackage] of Object.entries({ gcloud: "google-cloud-sdk
 }
 
 // The guests of the tests install from this folder, uv and pip at the versions that the guest pins.
-const guestTools = readFileSync("startup/guest/python_tools.py", "utf8");
+const guestTools = readFileSync("startup/guest/environment/python_tools.py", "utf8");
 const pinned = (name) => `${name}==${new RegExp(`^${name}_VERSION = "(.*)"`, "im").exec(guestTools)[1]}`;
 const wanted = [pinned("uv"), pinned("pip"), "setuptools==84.2.1", "setuptools-scm==10.3.4"];
 const wheels = join(cache, "test-wheels");

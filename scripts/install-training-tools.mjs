@@ -19,7 +19,7 @@ const IMAGE = [
   "accelerate=1.13.0",
   "tensorboard=2.20.0",
 ];
-const [, guestUv] = /^UV_VERSION = "(.*)"/m.exec(readFileSync("startup/guest/python_tools.py", "utf8"));
+const [, guestUv] = /^UV_VERSION = "(.*)"/m.exec(readFileSync("startup/guest/environment/python_tools.py", "utf8"));
 // The image has a newer NumPy, and neither uv nor tabulate.
 const WHEELS = [`uv==${guestUv}`, "numpy==2.2.6", "tabulate==0.9.0"];
 

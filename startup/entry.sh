@@ -93,7 +93,7 @@ add_shutdown_unit() {
   timeout 30 systemd-run --quiet --no-block --unit=lanes-shutdown --description='Lanes: save before a shutdown' \
     --remain-after-exit --setenv="LANES_ATTEMPT=$LANES_ATTEMPT" --property=TimeoutStopSec=130 \
     --property='After=network-online.target docker.service docker.socket containerd.service' \
-    --property="ExecStop=/bin/bash $RUN_DIR/guest/shutdown.sh" true ||
+    --property="ExecStop=/bin/bash $RUN_DIR/shutdown.sh" true ||
     say 'could not add a unit, so a shutdown may stop Docker before the save'
 }
 
@@ -114,7 +114,7 @@ if ! is_this_attempt; then
 fi
 trap power_off EXIT
 
-mkdir -p "$RUN_DIR/guest"
+mkdir -p "$RUN_DIR"
 # A second run within one boot leaves the machine to the first.
 if ! (set -o noclobber && echo "$LANES_ATTEMPT $$" >"$RUN_DIR/entry") 2>/dev/null && [[ -s $RUN_DIR/entry ]]; then
   trap - EXIT
@@ -123,7 +123,7 @@ if ! (set -o noclobber && echo "$LANES_ATTEMPT $$" >"$RUN_DIR/entry") 2>/dev/nul
 fi
 # Under memory pressure the kernel must pick the workload, not what saves it.
 echo -900 2>/dev/null >/proc/self/oom_score_adj
-TMPDIR="$RUN_DIR" unpack_guest "$RUN_DIR/guest"
+unpack_guest "$RUN_DIR"
 printf '%s' "$LANES_INPUT" | base64 -d >"$RUN_DIR/input.json"
 add_shutdown_unit
 # Held open here, so that the output in them outlasts a supervisor that dies. Any user in a container may write to them.

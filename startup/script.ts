@@ -1,26 +1,18 @@
-import { readdirSync, readFileSync } from "node:fs";
-import { basename } from "node:path";
-import { gzipSync } from "node:zlib";
+import { readFileSync } from "node:fs";
 import { builtFile, TOOL_VERSION } from "../util/package";
-import { METADATA_KEYS, type GuestInput } from "./contract/input";
+import { METADATA_KEYS } from "./contract/constants";
+import type { GuestInput } from "./contract/input";
 
 export const METADATA_VALUE_LIMIT_BYTES = 262_144;
 
 const read = (path: string): string => readFileSync(builtFile("startup", path), "utf8");
 const withoutShebang = (script: string): string => script.slice(script.indexOf("\n") + 1);
 
-let packedGuest: string | undefined;
-
-/** Compressed, because the metadata must also have room for the user's command and variables. */
-function packGuest(): string {
-  const modules = readdirSync(builtFile("startup/guest")).filter((name) => name.endsWith(".py"));
-  const paths = [...modules.sort().map((name) => `guest/${name}`), "shutdown.sh"];
-  const writes = paths.map((path) => `cat >"$1/${basename(path)}" <<'LANES_EOF'\n${read(path)}LANES_EOF\n`);
-  return gzipSync(writes.join("")).toString("base64");
+/** The build packs the guest. It is compressed, to leave room in the metadata for the user's command and variables. */
+function unpackFunction(): string {
+  const archive = readFileSync(builtFile("startup/guest.tar.gz"), "base64");
+  return `unpack_guest() {\n  printf %s '${archive}' | base64 -d | tar --no-same-owner -xzmf - -C "$1"\n}\n`;
 }
-
-const unpackFunction = (): string =>
-  `unpack_guest() {\n  printf %s '${(packedGuest ??= packGuest())}' | base64 -d | gzip -d | bash -s "$1"\n}\n`;
 
 function header(attemptId: string): string {
   if (!/^[a-z0-9-]+$/.test(attemptId)) throw new Error(`Not an attempt id: ${attemptId}`);

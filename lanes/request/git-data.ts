@@ -1,4 +1,4 @@
-// What git needs on the VM to answer as it does in the checkout. `guest/sent_git.py` makes a .git of it.
+// What git needs on the VM to answer as it does in the checkout. `guest/prepare/sent_git.py` makes a .git of it.
 // It is built up from nothing, and never copied from the user's .git, which holds credentials and every old file.
 import { createHash } from "node:crypto";
 import { lstatSync, writeFileSync } from "node:fs";

@@ -40,7 +40,7 @@ interface Saved {
 
 const isOutput = ({ path }: { path: string }): boolean => /^(outputs|external)\//.test(path);
 
-/** guest/earlier_attempts.py reads the same files. */
+/** guest/record/earlier_attempts.py reads the same files. */
 async function readSaved(context: Context, lane: LaneId, attemptId: string): Promise<Saved> {
   const { bucket } = context.cloud;
   const path = (file: string): string => recordPath(lane, attemptId, file);

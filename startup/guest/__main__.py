@@ -5,8 +5,8 @@ import resource
 import signal
 import sys
 
-from .config import Config
-from .supervisor import Supervisor
+from guest.config import Config
+from guest.supervisor import Supervisor
 
 
 def main() -> None:

@@ -4,34 +4,37 @@ import json
 import time
 import traceback
 
-from . import compute, places, upgrades, warnings
-from .baseline import WITHOUT_CHANGE_TIME, Baseline
-from .capture import Capture
-from .checkpoint_rules import Writers
-from .checkpoints import Checkpoints
-from .config import LOG_PIPE, RUN_DIR, SETUP_PIPE, Config, Json
-from .console import say
-from .content import json_bytes
-from .disk import disk_is_full
-from .earlier_attempts import SUCCESSES
-from .environment import read_secrets, workload_environment
-from .journal import Ending, Journal
-from .log_copy import LogCopy
-from .metadata import NoCredentials
-from .net import NetError, retry
-from .notify import notify
-from .prepare import Preparation, setup_failure
-from .processes import Family
-from .reporter import Reporter
-from .restore import Restore
-from .saving import Save
-from .stopping import Stop
-from .store import Store
-from .timing import Deadline, Earlier, OutOfTime, start
-from .unpushed import save_unpushed_commits
-from .uploader import Uploader
-from .watch import Interrupted, Watch
-from .workload import Workload
+from guest.checkpoints.rules import Writers
+from guest.checkpoints.sync import Checkpoints
+from guest.cloud import compute
+from guest.cloud.metadata import NoCredentials
+from guest.cloud.store import Store
+from guest.config import LOG_PIPE, RUN_DIR, SETUP_PIPE, Config, Json
+from guest.environment import paths
+from guest.environment.variables import read_secrets, workload_environment
+from guest.evidence.baseline import WITHOUT_CHANGE_TIME, Baseline
+from guest.machine import upgrades
+from guest.machine.disk import disk_is_full
+from guest.machine.journal import Ending, Journal
+from guest.machine.processes import Family
+from guest.machine.stop_monitor import Interrupted, Watch
+from guest.prepare.preparation import Preparation, setup_failure
+from guest.prepare.restore import Restore
+from guest.record.earlier_attempts import SUCCESSES
+from guest.record.uploader import Uploader
+from guest.reporting.capture import Capture
+from guest.reporting.log_copy import LogCopy
+from guest.reporting.reporter import Reporter
+from guest.saving.notify import notify
+from guest.saving.save import Save
+from guest.util import warnings
+from guest.util.console import say
+from guest.util.content import json_bytes
+from guest.util.net import NetError, retry
+from guest.util.timing import Deadline, Earlier, OutOfTime, start
+from guest.workload.running import Workload
+from guest.workload.stopping import Stop
+from guest.workload.unpushed import save_unpushed_commits
 
 # Google's provider stalls if a VM is gone before it has been seen running.
 LAUNCH_SEEN_LIMIT = 30
@@ -102,7 +105,7 @@ class Supervisor:
         except (NetError, OutOfTime) as error:
             raise setup_failure(f"A secret could not be read: {error}.", MISSING_SECRET_EXIT) from error
         env = workload_environment(config, self._secrets)
-        places.expand_paths(config, env)
+        paths.expand_paths(config, env)
         preparation = Preparation(config, env, self._family, self._watch, self._setup_output)
         preparation.run(self._store)
         self._watch.check()
@@ -125,7 +128,7 @@ class Supervisor:
                 "resumedFrom": reporter.resumed_from,
                 "baseline": baseline.versions,
                 "baselineTakenNs": baseline.taken_ns,
-                "paths": places.expansions,
+                "paths": paths.expansions,
             },
         )
         if config.checkpoint_dir:
@@ -207,7 +210,7 @@ class Supervisor:
         """A journal of format 1 has only the start and the baseline."""
         config, reporter, journal = self._config, self._reporter, self._journal
         reporter.workload_started_at, reporter.resumed_from = started["startedAt"], started.get("resumedFrom")
-        places.expansions.update(started.get("paths", {}))
+        paths.expansions.update(started.get("paths", {}))
         self._baseline = Baseline.recall(
             config, started["baseline"], started.get("baselineTakenNs", int(started["startedAt"] * 1e9))
         )

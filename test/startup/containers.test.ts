@@ -32,7 +32,7 @@ function withDocker(title: string, body: (rig: Rig, calls: () => string) => Prom
 }
 
 function python(code: string, ...args: string[]) {
-  const env = { ...process.env, PYTHONPATH: join(ROOT, "dist/startup") };
+  const env = { ...process.env, PYTHONPATH: join(ROOT, "startup") };
   return execFileSync("python3", ["-B", "-c", code, ...args], { env, encoding: "utf8" }).trim();
 }
 
@@ -135,14 +135,14 @@ describe("containers", () => {
   scenario("passes each of NVIDIA's device nodes, and none on a machine without GPUs", async (rig) => {
     const nodes = ["nvidia-caps/nvidia-cap1", "nvidia-uvm", "nvidia0", "nvidiactl"].map((name) => rig.write(name, ""));
     rig.write("null", "");
-    const code = "import sys, pathlib; from guest.container import gpu_flags";
+    const code = "import sys, pathlib; from guest.environment.container import gpu_flags";
     const flags = (gpus) => python(`${code}; print(*gpu_flags(${gpus}, pathlib.Path(sys.argv[1])))`, rig.cwd);
     expect(flags(1).split(" ")).to.deep.equal(["--gpus", "all", ...nodes.map((node) => `--device=${node}`)]);
     expect(flags(0)).to.equal("");
   });
 
   it("finds the layers of an overlay that was mounted by relative paths", () => {
-    const code = `import sys, pathlib; from guest.mounts import layers, parse
+    const code = `import sys, pathlib; from guest.machine.mounts import layers, parse
 print(*layers(parse(sys.argv[1])[0], pathlib.Path(sys.argv[2])), sep="|")`;
     const layers = (options, at) => python(code, `9 8 0:50 / / rw master:1 - overlay overlay rw,${options}`, at);
     expect(layers("lowerdir=l/A:l/B,upperdir=c/diff,workdir=c/work", "/my d/overlay2/c/merged")).to.equal(
@@ -156,7 +156,7 @@ print(*layers(parse(sys.argv[1])[0], pathlib.Path(sys.argv[2])), sep="|")`;
 
 describe("the shutdown script", () => {
   scenario("does nothing while the machine stays up, and still saves at a preemption afterwards", async (rig) => {
-    const script = '"$LANES_GUEST_ROOT/run/lanes/guest/shutdown.sh"';
+    const script = '"$LANES_GUEST_ROOT/run/lanes/shutdown.sh"';
     await bootGuest(rig, `LANES_ATTEMPT=$EPS_ATTEMPT_ID bash ${script}; sleep 2; echo still running; sleep 600`);
     expect(await rig.logged("still running")).to.include({ phase: "workload" });
     await rig.fault("preempt", { instance: "eps-issue-7" });

@@ -9,7 +9,8 @@ import { ROOT } from "../../support/rig";
 const MAKE = `
 import sys
 from pathlib import Path
-from guest import sent_git, timing, warnings
+from guest.prepare import sent_git
+from guest.util import timing, warnings
 sent_git.make_repositories(Path(sys.argv[1]), Path(sys.argv[2]), timing.Deadline(60))
 assert not warnings.listed(), warnings.listed()
 `;

@@ -1,0 +1,59 @@
+"""What the formats of common checkpoints show about a save that stopped half-way."""
+
+import json
+import zipfile
+from functools import lru_cache
+from pathlib import Path
+
+from guest.record.item import Item
+from guest.util.content import Unreadable
+
+MOST_JSON_BYTES = 32 << 20
+# A save that has a file with the first ending writes one with the second last: Transformers' Trainer, and
+# torch.distributed.checkpoint.
+WRITTEN_LAST = (("training_args.bin", "trainer_state.json"), (".distcp", ".metadata"))
+
+
+def absent_last_file(names: list[str]) -> str | None:
+    for early, last in WRITTEN_LAST:
+        if any(name.endswith(early) for name in names) and not any(name.endswith(last) for name in names):
+            return last
+    return None
+
+
+def is_json(item: Item) -> bool:
+    return item.path.endswith(".json") and item.size <= MOST_JSON_BYTES
+
+
+@lru_cache(maxsize=4096)
+def is_cut_short(item: Item) -> bool:
+    """For JSON, safetensors, and zip archives, which torch.save and NumPy write. Of other files nothing is known."""
+    if not (item.is_file and isinstance(item.source, Path)):
+        return False
+    try:
+        with item.source.open("rb") as file:
+            if is_json(item):
+                # Only the first value, because some programs write JSON lines under this name.
+                json.JSONDecoder().raw_decode(file.read().decode("utf-8-sig", errors="replace").lstrip())
+                return False
+            head = file.read(9)
+            if head.startswith(b"PK\x03\x04"):
+                return not zipfile.is_zipfile(file)
+            length = int.from_bytes(head[:8], "little")
+            if not (item.path.endswith(".safetensors") and head.endswith(b"{") and length <= MOST_JSON_BYTES):
+                return False
+            tensors = json.loads(b"{" + file.read(length - 1))
+            tensors.pop("__metadata__", None)
+            end: int = max((tensor["data_offsets"][1] for tensor in tensors.values()), default=0)
+            return item.size < 8 + length + end
+    except (OSError, ValueError, LookupError, TypeError, RecursionError):
+        # It has gone since it was listed, or it does not parse.
+        return True
+
+
+def is_text(item: Item) -> bool:
+    try:
+        with item.open() as content:
+            return b"\0" not in content.read(0, 4096)
+    except Unreadable:
+        return False

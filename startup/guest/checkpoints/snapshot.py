@@ -1,0 +1,101 @@
+"""`checkpoint.json` and its objects: the finished checkpoints that the bucket has. It is only ever replaced whole."""
+
+import time
+from dataclasses import replace
+
+from guest.checkpoints.held_files import HeldFiles
+from guest.checkpoints.layout import Files
+from guest.checkpoints.names import LINKS, UNNUMBERED, Group, group_of
+from guest.config import FORMAT, Json
+from guest.record.item import Item, as_tree, entries_of, exact_name, shown
+from guest.record.uploader import Uploader
+from guest.util.content import document
+from guest.util.timing import Deadline
+
+PREFIX = "checkpoints/"
+SMALL_REQUEST_SECONDS = 20
+
+
+class Snapshot:
+    def __init__(self, uploader: Uploader, held: HeldFiles) -> None:
+        self._uploader = uploader
+        self._held = held
+        self._entries: dict[Group, list[Json]] = {}
+        self._logs: dict[str, Json] = {}
+        self._written: list[Json] | None = None
+        # The objects of this snapshot, and of the one before, which stays for a reader who is in the middle of it.
+        self._in_use: tuple[set[str], set[str]] = (set(), set())
+        self._stored: dict[Group, Files] = {}
+
+    def recall(self, snapshot: Json) -> None:
+        """Goes on from what an earlier boot wrote."""
+        for entry in entries_of(snapshot):
+            name = exact_name(entry).removeprefix(snapshot["folder"]).lstrip("/")
+            group = group_of(name, "object" not in entry and "target" not in entry)
+            self._entries.setdefault(LINKS if group == UNNUMBERED and "target" in entry else group, []).append(entry)
+
+    def has(self, group: Group, files: Files) -> bool:
+        return self._stored.get(group) == files
+
+    def lacks_files(self, group: Group, files: Files) -> bool:
+        """A folder's time moves all the while, and is not worth a snapshot of its own."""
+        stored = self._stored.get(group, {})
+        return any(not item.is_folder and stored.get(name) != item for name, item in files.items())
+
+    def _upload(self, items: list[Item], deadline: Deadline, exact: bool) -> None:
+        readable, _borrowed = self._held.borrow(items)
+        # New names, so that the good snapshot's objects are never overwritten.
+        self._uploader.upload_all(
+            [replace(item, exact=exact) for item in readable], deadline, f"{PREFIX}{time.time_ns()}/"
+        )
+
+    def add(self, group: Group, files: Files, deadline: Deadline) -> str | None:
+        """Uploads a finished group. If not all of it arrives, its earlier state stands, and the cause is returned."""
+        self._upload(list(files.values()), deadline, exact=True)
+        entries = {item: self._uploader.entry(item) for item in files.values()}
+        if absent := next((item for item, entry in entries.items() if not entry), None):
+            return f"{absent.shown} was not stored: {self._uploader.errors.get(absent.path, 'the deadline passed')}"
+        self._entries[group], self._stored[group] = list(filter(None, entries.values())), files
+        return None
+
+    def add_logs(self, logs: Files, deadline: Deadline) -> None:
+        self._upload(list(logs.values()), deadline, exact=False)
+        newest = {item.shown: self._uploader.entry(item) or self._logs.get(item.shown) for item in logs.values()}
+        self._logs = {path: entry for path, entry in newest.items() if entry}
+
+    def drop_replaced(self, finished: dict[Group, Files]) -> None:
+        """A checkpoint that the trainer deleted leaves the snapshot once a later one is in it."""
+        for group in self._entries.keys() - finished.keys():
+            kin = [other for other in finished if other.series == group.series]
+            if kin and self.has(newest := max(kin, key=lambda other: other.step or 0), finished[newest]):
+                del self._entries[group]
+                self._stored.pop(group, None)
+
+    def write(self, folder: str, deadline: Deadline) -> bool:
+        """False when there was nothing new to write."""
+        by_path = {entry["path"]: entry for entries in self._entries.values() for entry in entries} | self._logs
+        entries = [by_path[path] for path in sorted(by_path)]
+        if not entries or entries == self._written:
+            return False
+        pointer = {"format": FORMAT, "takenAt": time.time(), "folder": shown(folder), **as_tree(entries)}
+        limit = Deadline(SMALL_REQUEST_SECONDS, deadline)
+        self._uploader.store.put(f"{self._uploader.record}checkpoint.json", document(pointer), limit)
+        self._written, self._in_use = entries, (_objects(entries), self._in_use[0])
+        return True
+
+    def prune(self, current: list[Item], deadline: Deadline) -> None:
+        """Deletes the objects of old snapshots and of failed tries, unless one holds a file of `current`."""
+        uploader = self._uploader
+        wanted = _objects([entry for item in current if (entry := uploader.entry(item))])
+        wanted |= _objects([entry for entries in self._entries.values() for entry in entries]).union(*self._in_use)
+        unused = {name for name in list(uploader.objects) if name.startswith(PREFIX)} - wanted
+        for path in [path for path, stored in list(uploader.known.items()) if _objects([stored["entry"]]) & unused]:
+            del uploader.known[path]
+        for name in unused:
+            uploader.store.delete(uploader.record + name, Deadline(SMALL_REQUEST_SECONDS, deadline))
+            uploader.objects.discard(name)
+
+
+def _objects(entries: list[Json]) -> set[str]:
+    """Those in this attempt's own record."""
+    return {entry["object"] for entry in entries if "object" in entry and "record" not in entry}

@@ -1,0 +1,274 @@
+"""Watches the checkpoint folder while the workload runs, and brings each finished checkpoint into the snapshot."""
+
+import threading
+import time
+
+from guest.checkpoints.held_files import HeldFiles
+from guest.checkpoints.layout import Files
+from guest.checkpoints.names import DIAGNOSTIC, LINKS, LOG, TEMPORARY, UNNUMBERED, Group
+from guest.checkpoints.rules import Judge, Moment, Writers
+from guest.checkpoints.snapshot import Snapshot
+from guest.config import Config
+from guest.evidence.baseline import WITHOUT_CHANGE_TIME, Baseline
+from guest.evidence.collect import Collector, checkpoint_path, record_path
+from guest.machine.journal import Journal
+from guest.machine.processes import Family, OpenFiles
+from guest.record.item import Item, shown
+from guest.record.uploader import Uploader
+from guest.reporting.reporter import Reporter
+from guest.util.console import say
+from guest.util.net import retry
+from guest.util.timing import Deadline, Share, repeat
+from guest.util.warnings import warn, withdraw
+
+FOREVER = float("inf")
+# A stop cannot wait out the usual pause for a save that has just ended.
+SETTLE_AT_STOP = 3
+# In checkpoint intervals.
+WARN_AFTER = 2
+
+
+class Checkpoints:
+    def __init__(
+        self,
+        config: Config,
+        uploader: Uploader,
+        reporter: Reporter,
+        family: Family,
+        journal: Journal,
+        baseline: Baseline,
+    ) -> None:
+        self._config = config
+        self._uploader = uploader
+        self._reporter = reporter
+        self._family = family
+        self._journal = journal
+        self._baseline = baseline
+        self._judge = Judge()
+        self._held = HeldFiles(config.state_dir)
+        self._snapshot = Snapshot(uploader, self._held)
+        self._settle = min(config.checkpoint_interval / 2, 10)
+        self._looking = threading.Lock()
+        self._syncing = threading.Lock()
+        self._watching = Deadline(FOREVER)
+        self._uploading = Deadline(FOREVER)
+        self._started_at = self._synced_at = time.monotonic()
+        self._due = 0.0
+        self._look_seconds = 0.0
+        self._has_news = self._is_later_boot = False
+        self._files: Files = {}
+        # The judge's findings as of the last look, for the thread that uploads.
+        self._finished: dict[Group, Files] = {}
+        self._logs: Files = {}
+        self._sending: dict[Group, Files] = {}
+        self._unfinished_since: dict[Group, float] = {}
+        # Whether the last sync brought all that is finished into the snapshot.
+        self.is_saved = False
+
+    def _folder(self) -> str:
+        return record_path(self._config, checkpoint_path(self._config))
+
+    def _list(self) -> Files:
+        items: list[Item] = []
+        Collector(self._config, self._baseline).take_checkpoints(items)
+        folder = self._folder()
+        # Where the path is one file, that file's name is all there is to go by.
+        return {item.path[len(folder) + 1 :] or ("" if item.is_folder else "checkpoint"): item for item in items}
+
+    def start(self) -> None:
+        """Before the workload does. What a resume has restored by then is finished, and shows what a save holds."""
+        self._look(Moment(time.time(), self._settle, Writers.SUCCEEDED), self._list())
+        for group, files in self._finished.items():
+            if all(map(self._uploader.entry, files.values())):
+                self._snapshot.add(group, files, self._uploading)
+        repeat("watching the checkpoint folder", self._watch, self._pause, self._watching)
+        repeat("copying the checkpoint", self._sync_if_due, lambda: 0.2, self._watching)
+
+    def _pause(self) -> float:
+        """A folder with very many files is listed less often, so that it costs the workload little."""
+        return max(min(self._settle / 4, 0.5), 20 * self._look_seconds)
+
+    def _look(self, moment: Moment, files: Files) -> None:
+        self._judge.look(files, moment)
+        self._files, self._logs = files, self._judge.logs
+        if self._judge.finished != self._finished:
+            self._finished = dict(self._judge.finished)
+            # So that a rescue knows which checkpoints to trust.
+            self._journal.write("checkpoints", {group.name: _versions(each) for group, each in self._finished.items()})
+
+    def _look_while_running(self, settle: float, signalled_at: float = FOREVER) -> None:
+        now, files = time.time(), self._list()
+        # After the listing: a file that was listed half-written is then still open, or is listed again as changed.
+        open_files = self._family.files_being_written()
+        living = frozenset(process.pid for process in self._family.living())
+        self._look(Moment(now, settle, Writers.RUNNING, open_files, living, signalled_at), files)
+
+    def _watch(self) -> None:
+        with self._looking:
+            if self._watching.passed():
+                return
+            began = time.thread_time()
+            self._look_while_running(self._settle)
+            self._look_seconds = time.thread_time() - began
+            self._warn_of_delays()
+        self._hold(self._watching)
+
+    def _waiting(self) -> dict[Group, Files]:
+        return {group: files for group, files in self._finished.items() if not self._snapshot.has(group, files)}
+
+    def _hold(self, deadline: Deadline) -> None:
+        waiting = {
+            group: [item for item in files.values() if not self._uploader.entry(item)]
+            for group, files in self._waiting().items()
+        }
+        self._held.keep_only({item for items in waiting.values() for item in items})
+        for group, items in waiting.items():
+            if group not in self._judge.unfinished:
+                self._held.hold(items, copy=group == UNNUMBERED, deadline=deadline)
+
+    def _warn_of_delays(self) -> None:
+        now, limit, unfinished = time.monotonic(), WARN_AFTER * self._config.checkpoint_interval, self._judge.unfinished
+        self._unfinished_since = {group: self._unfinished_since.get(group, now) for group in unfinished}
+        late = next(
+            (group for group, since in self._unfinished_since.items() if now - since > limit + self._settle), None
+        )
+        busy = unfinished[late].busy if late else None
+        self._reporter.checkpoint_held_by = busy.shown if busy else None
+        if late:
+            advice = " If that file is no part of the checkpoint, move it, or --exclude it." if busy else ""
+            warn(
+                "checkpoint_held_back",
+                f"{self._describe(late)} is not being copied: {shown(unfinished[late].reason)}.{advice}",
+            )
+        else:
+            withdraw("checkpoint_held_back")
+        if now - self._started_at > limit + self._settle:
+            self._warn_if_absent()
+
+    def _describe(self, group: Group) -> str:
+        return (
+            f"The checkpoint {shown(group.name)}"
+            if group.step is not None
+            else f"The latest save in {self._config.checkpoint_dir}"
+        )
+
+    def _warn_if_absent(self) -> None:
+        if self._finished or any(not item.is_folder for item in self._files.values()):
+            withdraw("checkpoint_missing")
+            return
+        note = f"The workload has written nothing to --checkpoint {self._config.checkpoint_dir}, so it cannot resume."
+        warn("checkpoint_missing", f"{note} Check that the trainer saves there.")
+
+    def _is_worth_saving(self) -> bool:
+        """Results that are appended to a file, such as JSON lines, may be all that a workload needs to resume."""
+        return bool(self._finished) or any(
+            item.is_file and not DIAGNOSTIC.search(name) for name, item in self._logs.items()
+        )
+
+    def _sync_if_due(self) -> None:
+        now = time.monotonic()
+        has_saves = now >= self._due and any(self._snapshot.lacks_files(*each) for each in self._finished.items())
+        are_logs_due = now - self._synced_at >= self._config.checkpoint_interval
+        if has_saves or self._has_news or (are_logs_due and not all(map(self._uploader.entry, self._logs.values()))):
+            with self._syncing:
+                if not self._watching.passed():
+                    self._sync(self._uploading)
+
+    def _sync(self, deadline: Deadline, is_last: bool = False) -> None:
+        finished, waiting, snapshot = self._finished, self._waiting(), self._snapshot
+        self._synced_at, self._sending = time.monotonic(), waiting
+        if not self._is_worth_saving():
+            self.is_saved = is_last
+            return
+        newest = {group.series: group for group in sorted(waiting, key=lambda group: group.step or 0)}
+        # What a resume needs is committed first, before older checkpoints use up the time.
+        first = sorted(newest.values(), key=lambda group: (group.step is None, group == LINKS))
+        problem = None
+        for batch in (first, [group for group in waiting if group not in first]):
+            is_newer = False
+            for group in batch:
+                # What is in no numbered checkpoint may point to one that did not arrive.
+                if group.step is not None or problem is None:
+                    has_files = snapshot.lacks_files(group, waiting[group])
+                    failure = snapshot.add(group, waiting[group], deadline)
+                    problem, is_newer = problem or failure, is_newer or (has_files and not failure)
+            if batch is first:
+                snapshot.add_logs(self._logs, Share(deadline, 1 / 4, self._config.checkpoint_interval + 10))
+            snapshot.drop_replaced(finished)
+            self._has_news |= is_newer or not finished
+            if snapshot.write(self._folder(), deadline) and self._has_news:
+                self._reporter.checkpoint_at = time.time()
+                self._due = time.monotonic() + (self._config.checkpoint_interval if finished else 0)
+            self._has_news = False
+        self.is_saved = is_last and problem is None
+        if problem:
+            self._due = max(self._due, time.monotonic() + self._settle)
+            warn("checkpoint_not_copied", f"A finished checkpoint is not in the snapshot, because {problem}.")
+        else:
+            withdraw("checkpoint_not_copied")
+        snapshot.prune(
+            [*self._files.values(), *(item for files in self._finished.values() for item in files.values())], deadline
+        )
+
+    def prepare_for_stop(self) -> None:
+        """From here on, whoever stops the workload calls `look`."""
+        self._watching.shorten(0)
+        self.look()
+        try:
+            self._hold(Deadline(0.5))
+        except OSError as error:
+            say(f"could not set the last checkpoint aside: {error}")
+
+    def look(self, signalled_at: float = FOREVER) -> float:
+        """Returns the seconds since an unfinished save last changed."""
+        with self._looking:
+            settle = min(self._settle, SETTLE_AT_STOP) if signalled_at == FOREVER else self._settle
+            self._look_while_running(settle, signalled_at)
+            return time.time() - max((state.changed_at for state in self._judge.unfinished.values()), default=0)
+
+    def is_being_written(self) -> bool:
+        open_files = self._family.files_being_written()
+        return any(item.inode in open_files for name, item in self._list().items() if name not in self._logs)
+
+    def conclude(self, writers: Writers, ended_at: float, signalled_at: float, cut_off: OpenFiles) -> None:
+        """The last look, once the workload's processes are gone. `cut_off` is what was open when they were ended."""
+        self._watching.shorten(0)
+        with self._looking:
+            self._look(Moment(ended_at, self._settle, writers, cut_off, signalled_at=signalled_at), self._list())
+            self._reporter.checkpoint_held_by = None
+            withdraw("checkpoint_held_back")
+            self._warn_if_absent()
+            for group, state in list(self._judge.unfinished.items())[:1]:
+                note = f"{self._describe(group)} is not finished: {shown(state.reason)}."
+                warn("checkpoint_unfinished", f"{note} It is saved as an output, and a resume does not use it.")
+
+    def recall(self) -> None:
+        """For a later boot: takes up what the journal calls finished, if it is still as it was."""
+        versions = self._journal.read("checkpoints") or {}
+        self._judge.look(self._list(), Moment(time.time(), self._settle, Writers.SUCCEEDED))
+        self._logs, self._is_later_boot = self._judge.logs, True
+        self._finished = {
+            group: files
+            for group, files in self._judge.finished.items()
+            if versions.get(group.name) == _versions(files)
+        }
+
+    def finish(self, deadline: Deadline) -> None:
+        """An upload that is under way may be nearly done, so it gets some time even if a newer save is waiting."""
+        if self._is_later_boot:
+            store, name = self._uploader.store, f"{self._uploader.record}checkpoint.json"
+            self._snapshot.recall(retry(lambda: store.read_json(name, deadline), deadline) or {})
+        self._uploading.end_with(deadline)
+        Share(deadline, 1 / 6).wait_until(lambda: not self._syncing.locked())
+        if any(
+            self._sending.get(group) != files and self._snapshot.lacks_files(group, files)
+            for group, files in self._finished.items()
+        ):
+            self._uploading.shorten(0)
+        with self._syncing:
+            self._sync(deadline, is_last=True)
+
+
+def _versions(files: Files) -> dict[str, list[int]]:
+    names = [name for name, item in files.items() if not (item.is_folder or LOG.search(name) or TEMPORARY.search(name))]
+    return {name: files[name].version[:WITHOUT_CHANGE_TIME] for name in names}

@@ -1,0 +1,1 @@
+"""Small clients for the metadata server, Compute Engine and Cloud Storage."""

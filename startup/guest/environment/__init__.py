@@ -1,0 +1,1 @@
+"""What setup and the workload run in: their variables, shell, Python and container."""

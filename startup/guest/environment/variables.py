@@ -1,0 +1,111 @@
+"""The environment of setup and of the workload, with the secrets in it."""
+
+import base64
+import json
+import os
+from pathlib import Path
+
+from guest.cloud.metadata import IDENTITY
+from guest.config import CACHE_DIR, INPUTS_DIR, MACHINE_ROOT, SECRETS_URL, Config
+from guest.environment.python_env import FALLBACK_BIN
+from guest.util import masking
+from guest.util.net import Response, request, retry
+from guest.util.timing import Deadline
+
+HOME = Path(os.environ.get("LANES_GUEST_HOME") or "/root")
+SCRATCH = MACHINE_ROOT / "tmp/eps_scratch"
+# Deep Learning VM images add these only for login shells.
+IMAGE_PATHS = ("/opt/conda/bin", "/usr/local/cuda/bin")
+# In its fast mode, hf_xet buffers 16 GB or more.
+XET_FAST_MODE_BYTES = 64 * 10**9
+
+
+def read_secrets(config: Config, deadline: Deadline) -> dict[str, str]:
+    """Reads each secret with the VM's own identity, and masks it from then on."""
+
+    def fetch(secret_id: str, version: str, accept: tuple[int, ...] = ()) -> Response:
+        url = f"{SECRETS_URL}/projects/{config.project}/secrets/{secret_id}/versions/{version}:access"
+        return retry(
+            lambda: request("GET", url, deadline, headers=IDENTITY.headers(deadline), accept=accept), deadline, tries=6
+        )
+
+    def access(secret_id: str) -> str:
+        response = fetch(secret_id, "latest", accept=(404,))
+        # The alias can lag behind a new secret by minutes. A version's number cannot.
+        if response.status == 404:
+            response = fetch(secret_id, "1")
+        value = base64.b64decode(response.json()["payload"]["data"]).decode()
+        masking.hide(value)
+        return value
+
+    return {name: access(secret_id) for name, secret_id in config.secrets.items()}
+
+
+def _inherited(config: Config) -> dict[str, str]:
+    """The sandbox names a file of variables that are for the workload alone, in which null unsets one."""
+    file = os.environ.get("LANES_GUEST_VARIABLES")
+    own = json.loads(Path(file).read_bytes()) if file else {}
+    if config.proxy:
+        own = {key: value for key, value in own.items() if not key.lower().endswith("_proxy")}
+    variables = {**os.environ, **own, "PYTHONPATH": None, "TQDM_DISABLE": None, "OLDPWD": None}
+    return {key: value for key, value in variables.items() if value is not None}
+
+
+def workload_environment(config: Config, secrets: dict[str, str]) -> dict[str, str]:
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    path = [str(HOME / ".local/bin"), *filter(os.path.isdir, IMAGE_PATHS), os.environ["PATH"]]
+    env = {
+        **_inherited(config),
+        "HOME": str(HOME),
+        "USER": "root",
+        "LOGNAME": "root",
+        "LANG": "C.UTF-8",
+        "PATH": os.pathsep.join(path),
+        "PYTHONUNBUFFERED": "1",
+        "WANDB_PROJECT": f"issue{config.issue}",
+        "HF_HOME": str(CACHE_DIR / "huggingface"),
+        **({"HF_XET_HIGH_PERFORMANCE": "1"} if memory >= XET_FAST_MODE_BYTES else {}),
+        "GIT_TERMINAL_PROMPT": "0",
+        "EPS_HF_DATA_REPO": config.hub_repo or "",
+        "EPS_SCRATCH_DIR": str(SCRATCH),
+        "EPS_NUM_GPUS": str(config.gpus),
+        "EPS_NUM_NODES": "1",
+        "EPS_NODE_RANK": "0",
+        **config.env,
+        **secrets,
+        "PWD": str(config.root),
+        "WORKLOAD_ROOT": str(config.root),
+        "REPO_ROOT": str(config.root),
+        "PYTHONPATH": os.pathsep.join(filter(None, [str(config.root), config.env.get("PYTHONPATH")])),
+        "EPS_ISSUE": str(config.issue),
+        "EPS_ATTEMPT_ID": config.attempt_id,
+        "EPS_LANE": config.lane,
+        "EPS_CODE_COMMIT": config.code.get("commit") or "",
+        "EPS_INPUTS_DIR": str(INPUTS_DIR),
+        "EPS_LOG_PATH": str(config.log_copy),
+        "EPS_SENTINEL_PATH": str(config.completion_sentinel),
+        "EPS_DELIVERABLES_OK_PATH": str(config.deliverables_ok),
+        "EPS_DONE_KEEPALIVE_PATH": str(config.keepalive),
+        "EPS_DONE_GRACE": "0",
+    }
+    env["PATH"] += f"{os.pathsep}{FALLBACK_BIN}"
+    return {**env, **_git_credentials(config, env)}
+
+
+def _git_credentials(config: Config, env: dict[str, str]) -> dict[str, str]:
+    """A helper that git is given through the environment, for the repository's host alone."""
+    name = next((name for name in ("GIT_TOKEN", "GITHUB_TOKEN") if name in config.secrets), None)
+    repo = str(config.code.get("repo", ""))
+    if not name or not repo.startswith(("http://", "https://")):
+        return {}
+    index = int(env.get("GIT_CONFIG_COUNT") or 0)
+    key = f"credential.{'/'.join(repo.split('/')[:3])}.helper"
+    helper = f'!f() {{ echo username=x-access-token; printf "password=%s\\n" "${name}"; }}; f'
+    return {
+        "GIT_CONFIG_COUNT": str(index + 2),
+        # An empty helper drops the image's own, one of which might store the token.
+        f"GIT_CONFIG_KEY_{index}": key,
+        f"GIT_CONFIG_VALUE_{index}": "",
+        f"GIT_CONFIG_KEY_{index + 1}": key,
+        f"GIT_CONFIG_VALUE_{index + 1}": helper,
+    }

@@ -1,0 +1,74 @@
+"""What the workload's root held before the workload began, so that its changes can be told from its code."""
+
+import os
+import stat
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from guest.config import Config
+from guest.evidence.exclusions import default_rule
+
+Entry = tuple[Path, os.stat_result]
+# The change time comes last in a version, so that it can be cut off where it is not to be trusted.
+WITHOUT_CHANGE_TIME = 3
+
+
+def walk(top: Path, descend: Callable[[Path], bool], failed: Callable[[Path, OSError], None]) -> Iterator[Entry]:
+    """Everything below `top`. Links are not followed."""
+    folders = [top]
+    while folders:
+        folder = folders.pop()
+        try:
+            names = sorted(os.listdir(folder))
+        except OSError as error:
+            failed(folder, error)
+            continue
+        for path in (folder / name for name in names):
+            try:
+                found = path.lstat()
+            except OSError as error:
+                failed(path, error)
+                continue
+            yield path, found
+            if stat.S_ISDIR(found.st_mode) and descend(path):
+                folders.append(path)
+
+
+def _version(found: os.stat_result) -> list[int]:
+    # A folder's times move whenever anything is put in it, even a cache.
+    if stat.S_ISDIR(found.st_mode):
+        return [0, 0, found.st_mode]
+    return [found.st_size, found.st_mtime_ns, found.st_mode, found.st_ctime_ns]
+
+
+def _mark(config: Config) -> Path:
+    return config.state_dir / "baseline-taken"
+
+
+@dataclass(frozen=True)
+class Baseline:
+    root: Path
+    versions: dict[str, list[int]]
+    # By the file system's clock, which runs a little behind the system's.
+    taken_ns: int
+
+    @staticmethod
+    def take(config: Config) -> "Baseline":
+        # What cannot be read now is absent from the baseline, so the final walk meets it again and reports it.
+        entries = walk(config.root, lambda folder: not default_rule(folder, True), lambda _path, _error: None)
+        versions = {str(path.relative_to(config.root)): _version(found) for path, found in entries}
+        _mark(config).touch()
+        return Baseline(config.root, versions, _mark(config).stat().st_ctime_ns)
+
+    @staticmethod
+    def recall(config: Config, versions: dict[str, list[int]], taken_ns: int) -> "Baseline":
+        """From the journal. Some ways of copying a disk lose change times, and the mark's own shows if they did."""
+        if not (_mark(config).exists() and _mark(config).stat().st_ctime_ns == taken_ns):
+            versions = {path: version[:WITHOUT_CHANGE_TIME] for path, version in versions.items()}
+        return Baseline(config.root, versions, taken_ns)
+
+    def is_changed(self, path: Path, found: os.stat_result) -> bool:
+        """For a path outside the root, anything counts as changed."""
+        before = self.versions.get(str(path.relative_to(self.root))) if path.is_relative_to(self.root) else None
+        return before is None or before != _version(found)[: len(before)]

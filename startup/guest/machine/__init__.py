@@ -1,0 +1,1 @@
+"""The VM itself: its disk, processes and GPUs, the journal on its disk, and the signs that it must stop."""

@@ -1,0 +1,85 @@
+"""What the supervisor keeps on disk, so that a later boot or a second supervisor can finish its work."""
+
+import json
+import os
+import time
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from guest.config import RUN_DIR, Config
+from guest.machine.disk import free_bytes
+from guest.util.console import say
+
+# Held from boot and released at the ending, so that a workload cannot fill the last of the disk.
+RESERVE_BYTES = 16 << 20
+
+
+@dataclass
+class Ending:
+    phase: str
+    reason: str
+    note: str
+    exit_code: int | None = None
+    gate: str | None = None
+    at: float = field(default_factory=time.time)
+
+    @property
+    def clean(self) -> bool:
+        return self.phase in ("done", "gate")
+
+
+class Journal:
+    def __init__(self, config: Config) -> None:
+        self._folder = config.state_dir
+        self._reserve = self._folder / "reserve"
+
+    def begin(self) -> bool:
+        """True only the first time. The mark is on the disk before any of the user's code runs."""
+        if self._folder.exists() or (RUN_DIR / "begun").exists():
+            return False
+        (RUN_DIR / "begun").touch()
+        self._folder.mkdir(parents=True)
+        with self._reserve.open("wb") as file:
+            os.posix_fallocate(file.fileno(), 0, min(RESERVE_BYTES, free_bytes(self._folder) // 8) or 1)
+        _sync(self._folder.parent)
+        return True
+
+    def release_reserve(self) -> None:
+        self._reserve.unlink(missing_ok=True)
+
+    def write(self, name: str, value: object) -> None:
+        for folder in (RUN_DIR, self._folder):
+            draft = folder / f"{name}.new"
+            try:
+                with draft.open("w") as file:
+                    json.dump(value, file)
+                    file.flush()
+                    os.fsync(file.fileno())
+                draft.replace(folder / f"{name}.json")
+                _sync(folder)
+            except OSError as error:
+                say(f"could not keep {name} in {folder}: {error}")
+
+    def read(self, name: str) -> Any:
+        for path in (RUN_DIR / f"{name}.json", self._folder / f"{name}.json"):
+            try:
+                if path.exists():
+                    return json.loads(path.read_bytes())
+            except (OSError, ValueError) as error:
+                say(f"could not read {path}: {error}")
+        return None
+
+    def ending(self) -> Ending | None:
+        fields = self.read("ending")
+        return Ending(**fields) if fields else None
+
+    def end(self, ending: Ending) -> None:
+        self.write("ending", asdict(ending))
+
+
+def _sync(folder: os.PathLike[str]) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

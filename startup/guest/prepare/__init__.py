@@ -1,0 +1,1 @@
+"""Everything before the workload starts: its code, its setup, its inputs and the outputs that it resumes from."""

@@ -1,0 +1,70 @@
+"""Brings back what earlier attempts saved: this lane's own to resume from, and other lanes' as inputs."""
+
+from pathlib import Path
+
+from guest.config import INPUTS_DIR, Config, Json
+from guest.environment import paths
+from guest.record.earlier_attempts import read_saved
+from guest.record.item import Item, exact_name
+from guest.record.tree_writer import BadRecord, TreeWriter
+from guest.record.uploader import Uploader
+from guest.util.console import say
+from guest.util.timing import Deadline
+from guest.util.warnings import warn
+
+
+class Restore:
+    def __init__(self, config: Config, uploader: Uploader, deadline: Deadline) -> None:
+        self._config = config
+        self._uploader = uploader
+        self._deadline = deadline
+        self._writer = TreeWriter(uploader.store, config.state_dir, deadline)
+        self.resumed_from: str | None = None
+
+    def fetch_inputs(self) -> None:
+        for name, source in self._config.inputs.items():
+            (INPUTS_DIR / name).mkdir(parents=True, exist_ok=True)
+            lane, attempt_id = source.split("/")
+            entries = read_saved(self._uploader.store, lane, attempt_id, self._deadline).outputs(for_resume=False)
+            self._writer.write([(entry, INPUTS_DIR / name / _relative(entry)) for entry in entries])
+
+    def _place(self, entry: Json) -> Path:
+        if entry["path"].startswith("outputs/"):
+            return self._config.root / _relative(entry)
+        path = Path("/", _relative(entry))
+        # By its folder, so that a link which is there already is replaced, not followed.
+        return paths.on_machine(self._config, path.parent) / path.name
+
+    def resume(self) -> None:
+        config = self._config
+        for attempt_id in config.resume_from:
+            saved = read_saved(self._uploader.store, config.lane, attempt_id, self._deadline)
+            # The launch checks this too, but that attempt may still have been saving then.
+            if saved.is_partial and not (saved.snapshot or config.allow_partial):
+                advice = "Run `lanes rescue` for it, or pass --allow-partial"
+                raise BadRecord(f"{attempt_id} has unsaved files and no complete checkpoint. {advice}")
+            if not (entries := saved.outputs(for_resume=True)):
+                continue
+            say(f"resuming from {attempt_id}: {len(entries)} files, links and folders")
+            if saved.is_partial:
+                warn("partial_resume", f"{attempt_id} has unsaved files, and this attempt resumed without them.")
+            placed = [(entry, self._place(entry)) for entry in entries]
+            self._writer.write(placed)
+            # They are this attempt's outputs too. Unless they change, its manifest points to the objects that exist.
+            for entry, place in placed:
+                if "object" in entry:
+                    item = Item.of(exact_name(entry), place)
+                    self._uploader.known[item.path] = {"version": item.version, "entry": {**entry, **item.describe()}}
+            self.resumed_from = attempt_id
+            return
+        if config.resume_from:
+            warn(
+                "nothing_to_resume", "No earlier attempt saved anything to resume from, so the workload starts afresh."
+            )
+
+
+def _relative(entry: Json) -> str:
+    parts = exact_name(entry).split("/")[1:]
+    if {"", ".", ".."} & set(parts):
+        raise BadRecord(f"the name {entry['path']} would lead outside its folder")
+    return "/".join(parts)

@@ -1,0 +1,1 @@
+"""The attempt's record in the bucket: how files are described, uploaded and read back."""

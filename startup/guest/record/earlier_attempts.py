@@ -1,0 +1,70 @@
+"""Reads what an earlier attempt saved, from its manifest and its snapshot. lanes/request/resume.ts does too."""
+
+import re
+from dataclasses import dataclass, field
+
+from guest.cloud.store import Store
+from guest.config import Json
+from guest.record.item import entries_of
+from guest.util.net import retry
+from guest.util.timing import Deadline
+
+TRIES = 6
+SUCCESSES = ("done", "gate", "finalize_failed_artifacts_ok")
+# Lanes itself makes these in every attempt.
+OWN = re.compile(r"outputs/eval_results(/issue_\d+(/att-[^/]+(/\.completion-sentinel\.json)?)?)?")
+
+
+@dataclass
+class Saved:
+    # None when the attempt left no manifest.
+    entries: list[Json] | None = None
+    snapshot: list[Json] = field(default_factory=list)
+    # The record's name for the checkpoint folder, when its files in `entries` may be torn.
+    folder: str | None = None
+    is_partial: bool = False
+
+    def outputs(self, *, for_resume: bool) -> list[Json]:
+        """The checkpoint folder comes from the snapshot. Without one, only an input gets what a crash left there."""
+        entries = self.entries or []
+        if self.folder and (self.snapshot or for_resume):
+            entries = [entry for entry in entries if not f"{entry['path']}/".startswith(f"{self.folder}/")]
+        return [
+            entry for entry in entries + self.snapshot if is_output(entry["path"]) and not OWN.fullmatch(entry["path"])
+        ]
+
+
+def is_output(path: str) -> bool:
+    return path.startswith(("outputs/", "external/"))
+
+
+def read_saved(store: Store, lane: str, attempt_id: str, deadline: Deadline) -> Saved:
+    """What it had no time to save comes from the attempt that it resumed."""
+    record = f"{lane}/{attempt_id}/"
+
+    def read(name: str) -> Json:
+        return retry(lambda: store.read_json(record + name, deadline), deadline, TRIES) or {}
+
+    def entries(tree: Json) -> list[Json]:
+        return [{"record": record, **entry} if "object" in entry else entry for entry in entries_of(tree)]
+
+    result, manifest, snapshot = read("result.json"), read("manifest.json"), read("checkpoint.json")
+    status, ending = result.get("status") or read("status.json"), result.get("ending", {})
+    if result and not ending["workloadStarted"]:
+        return Saved()
+    is_partial = any(is_output(entry["path"]) for entry in manifest.get("missing", []))
+    if manifest and ending.get("phase") in SUCCESSES and not is_partial:
+        return Saved(entries(manifest))
+    folder = snapshot.get("folder") or manifest.get("checkpointFolder")
+    saved = Saved(entries(manifest) if manifest else None, entries(snapshot), folder, is_partial)
+    # A launch that was killed leaves no spec.
+    lacks_snapshot = not snapshot and read("spec.json").get("guest", {}).get("checkpointDir") is not None
+    if status.get("resumedFrom") and (lacks_snapshot or not manifest):
+        earlier = read_saved(store, lane, status["resumedFrom"], deadline)
+        if not manifest:
+            saved.entries, saved.is_partial = earlier.entries, earlier.is_partial
+        if lacks_snapshot:
+            saved.folder = saved.folder or earlier.folder
+            inherited = earlier.outputs(for_resume=True)
+            saved.snapshot = [entry for entry in inherited if entry["path"].startswith(f"{saved.folder}/")]
+    return saved

@@ -1,0 +1,145 @@
+"""One piece of evidence, and how the record describes it."""
+
+import base64
+import hashlib
+import os
+import stat
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from pathlib import Path
+
+from guest.config import Json
+from guest.util.content import Content, opened
+from guest.util.masking import mask_text
+
+NAME_LIMIT = 800
+
+
+@dataclass(frozen=True)
+class Item:
+    """A file, a link or a folder, as it was when it was listed. `path` is its place in a fetched record."""
+
+    path: str
+    source: Path | bytes
+    size: int
+    modified_ns: int = 0
+    mode: int = stat.S_IFREG | 0o644
+    # Unlike the modification time, no program can set this back.
+    changed_ns: int = 0
+    inode: tuple[int, int] = (0, 0)
+    has_hard_links: bool = False
+    # What a link points to. A folder has one too when it was reached through a link.
+    target: str | None = None
+    # Only this many bytes from the end are wanted.
+    tail: int | None = None
+    # A log is masked even if it has NUL bytes.
+    is_log: bool = False
+    # The upload fails if the file has changed since it was listed.
+    exact: bool = False
+
+    @staticmethod
+    def found(path: str, source: Path, found: os.stat_result, target: str | None = None) -> "Item":
+        is_file = stat.S_ISREG(found.st_mode)
+        return Item(
+            path,
+            source,
+            found.st_size if is_file else 0,
+            found.st_mtime_ns,
+            found.st_mode,
+            found.st_ctime_ns,
+            (found.st_dev, found.st_ino),
+            is_file and found.st_nlink > 1,
+            os.readlink(source) if stat.S_ISLNK(found.st_mode) else target,
+        )
+
+    @staticmethod
+    def of(path: str, source: Path | bytes) -> "Item":
+        if isinstance(source, bytes):
+            return Item(path, source, len(source), int(hashlib.sha256(source).hexdigest()[:12], 16))
+        return Item.found(path, source, source.stat())
+
+    @property
+    def is_file(self) -> bool:
+        return stat.S_ISREG(self.mode)
+
+    @property
+    def is_link(self) -> bool:
+        return stat.S_ISLNK(self.mode)
+
+    @property
+    def is_folder(self) -> bool:
+        return stat.S_ISDIR(self.mode)
+
+    @property
+    def version(self) -> list[int]:
+        return [self.size, self.modified_ns, self.mode, self.changed_ns]
+
+    @property
+    def shown(self) -> str:
+        return shown(self.path)
+
+    def open(self) -> AbstractContextManager[Content]:
+        expected = (self.size, self.modified_ns) if self.exact else None
+        return opened(self.source, self.tail, keep_binary=not self.is_log, expected=expected)
+
+    def describe(self) -> Json:
+        """Its entry in a manifest, less what is known only once its bytes are stored."""
+        entry = _spelled("path", "rawPath", self.path)
+        if isinstance(self.source, Path):
+            # As text, because a JavaScript reader would round the number.
+            entry.update(mode=stat.S_IMODE(self.mode), modifiedNs=str(self.modified_ns))
+        if self.is_link:
+            entry.update(_spelled("target", "rawTarget", str(self.target)))
+        elif self.is_folder and self.target is not None:
+            entry["viaLink"] = True
+        elif self.is_file and self.mode & 0o100:
+            entry["executable"] = True
+        if self.has_hard_links:
+            entry["inode"] = f"{self.inode[0]}:{self.inode[1]}"
+        return entry
+
+
+def shown(path: str) -> str:
+    """`path` as valid text, with no secret in it."""
+    return os.fsencode(mask_text(path)).decode(errors="backslashreplace")
+
+
+def _spelled(key: str, raw_key: str, name: str) -> Json:
+    if shown(name) == mask_text(name):
+        return {key: shown(name)}
+    return {key: shown(name), raw_key: base64.b64encode(os.fsencode(mask_text(name))).decode()}
+
+
+def exact_name(entry: Json, key: str = "path", raw_key: str = "rawPath") -> str:
+    return os.fsdecode(base64.b64decode(entry[raw_key])) if raw_key in entry else str(entry[key])
+
+
+def object_name(item: Item) -> str:
+    """Names that Cloud Storage forbids, or that would leak a secret, are replaced by a hash."""
+    if item.shown == item.path and item.path.isprintable() and len(item.path.encode()) <= NAME_LIMIT:
+        return item.path
+    return f"renamed/{hashlib.sha256(os.fsencode(item.path)).hexdigest()}"
+
+
+def ancestors(path: str) -> list[str]:
+    parts = path.split("/")
+    return ["/".join(parts[:length]) for length in range(1, len(parts))]
+
+
+def as_tree(entries: list[Json]) -> Json:
+    """The three lists of a manifest or a snapshot. A link that has saved things behind it is a folder there."""
+    parents = {
+        parent
+        for folder in {entry["path"].rpartition("/")[0] for entry in entries}
+        for parent in ancestors(f"{folder}/")
+    }
+    return {
+        "files": [entry for entry in entries if "object" in entry],
+        "links": [entry for entry in entries if "target" in entry and entry["path"] not in parents],
+        "folders": [entry for entry in entries if "object" not in entry and "target" not in entry],
+    }
+
+
+def entries_of(tree: Json) -> list[Json]:
+    """Format 1 has only files."""
+    return [entry for kind in ("files", "links", "folders") for entry in tree.get(kind, [])]

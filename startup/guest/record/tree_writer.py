@@ -1,0 +1,111 @@
+"""Puts a record's files, links and folders on the disk, as `cp -a` would."""
+
+import hashlib
+import os
+import shutil
+import time
+from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from guest.cloud.store import Store
+from guest.config import Json
+from guest.record.earlier_attempts import TRIES
+from guest.record.item import exact_name
+from guest.record.uploader import WORKERS
+from guest.util.net import BLOCK, retry
+from guest.util.timing import Deadline
+
+Placed = list[tuple[Json, Path]]
+
+
+class BadRecord(Exception):
+    pass
+
+
+class TreeWriter:
+    def __init__(self, store: Store, downloads: Path, deadline: Deadline) -> None:
+        self._store = store
+        self._downloads = downloads
+        self._deadline = deadline
+
+    def write(self, placed: Placed) -> None:
+        placed = sorted(placed, key=lambda pair: pair[1])
+        links = {place: entry for entry, place in placed if "target" in entry}
+        folders = [(entry, place) for entry, place in placed if "object" not in entry and "target" not in entry]
+        if links and (
+            inner := next((entry for entry, place in placed if not links.keys().isdisjoint(place.parents)), None)
+        ):
+            raise BadRecord(f"{inner['path']} lies behind a link, which could lead outside its folder")
+        for entry, place in folders:
+            # A link that the code or the setup made again leads to where these files were.
+            if not (entry.get("viaLink") and place.is_symlink()) and (place.is_symlink() or place.is_file()):
+                place.unlink()
+            _make_folder(place)
+        files = [(entry, place) for entry, place in placed if "object" in entry]
+        by_object: dict[str, Placed] = defaultdict(list)
+        for entry, place in files:
+            by_object[entry["record"] + entry["object"]].append((entry, place))
+        with ThreadPoolExecutor(WORKERS) as pool:
+            list(pool.map(self._write_object, by_object, by_object.values()))
+        _join_hard_links(files)
+        for place, entry in links.items():
+            _clear(place)
+            place.symlink_to(exact_name(entry, "target", "rawTarget"))
+            _set_time(entry, place)
+        # Last, because writing into a folder changes its time.
+        for entry, place in reversed(folders):
+            place.chmod(entry["mode"])
+            _set_time(entry, place.resolve())
+
+    def _write_object(self, name: str, placed: Placed) -> None:
+        download = self._downloads / hashlib.sha256(name.encode()).hexdigest()
+        retry(lambda: self._store.download(name, download, self._deadline), self._deadline, TRIES)
+        pack = download.read_bytes() if "offset" in placed[0][0] else None
+        for entry, place in placed:
+            _clear(place)
+            if pack is None:
+                shutil.move(download, place)
+            else:
+                place.write_bytes(pack[entry["offset"] : entry["offset"] + entry["size"]])
+            if _sha256(place) != entry["sha256"]:
+                raise BadRecord(f"{entry['path']} in {entry['record']} has the wrong checksum")
+            place.chmod(entry.get("mode", 0o755 if entry.get("executable") else 0o644))
+            _set_time(entry, place)
+        download.unlink(missing_ok=True)
+
+
+def _make_folder(place: Path) -> None:
+    """By its real path, so that a link on the way which dangles gets its target."""
+    place.resolve().mkdir(parents=True, exist_ok=True)
+
+
+def _clear(place: Path) -> None:
+    _make_folder(place.parent)
+    if place.is_dir() and not place.is_symlink():
+        shutil.rmtree(place)
+    place.unlink(missing_ok=True)
+
+
+def _set_time(entry: Json, place: Path) -> None:
+    if "modifiedNs" in entry:
+        os.utime(place, ns=(time.time_ns(), int(entry["modifiedNs"])), follow_symlinks=False)
+
+
+def _join_hard_links(files: Placed) -> None:
+    first: dict[object, Path] = {}
+    for entry, place in files:
+        if "inode" in entry:
+            # Attempts number their inodes alike, so the content must agree too.
+            key = (entry["inode"], entry["sha256"], entry["modifiedNs"], place.stat().st_dev)
+            if (original := first.setdefault(key, place)) != place:
+                place.unlink()
+                os.link(original, place)
+
+
+def _sha256(path: Path) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while block := file.read(BLOCK):
+            digest.update(block)
+    return digest.hexdigest()

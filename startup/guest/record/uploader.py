@@ -1,0 +1,155 @@
+"""Uploads files to the record, several at a time, and remembers exactly which ones arrived."""
+
+import hashlib
+import io
+import tarfile
+import threading
+import uuid
+from collections import deque
+from collections.abc import Callable
+
+from guest.cloud.store import Store
+from guest.config import Json
+from guest.record.item import Item, object_name
+from guest.util.content import Content, FileContent, Unreadable
+from guest.util.net import NetError
+from guest.util.timing import Deadline, OutOfTime, start
+
+WORKERS = 6
+# Many small files go in packs, because each object costs a round trip. A few stay apart, to be browsed.
+SMALL_FILE = 128 << 10
+PACK_FROM_COUNT = 200
+PACK_BYTES = 2 << 20
+
+
+class Uploader:
+    def __init__(self, store: Store, record: str, known: dict[str, Json]) -> None:
+        self.store = store
+        self.record = record
+        # By path: the version of the file that is stored, and its manifest entry.
+        self.known = known
+        self.errors: dict[str, Exception] = {}
+        # Every object that this boot has written, by its name in the record.
+        self.objects: set[str] = set()
+        self.on_stored: Callable[[Item], None] = lambda _item: None
+        self._lock = threading.Lock()
+        # A checkpoint is an output too, and must not travel twice. By path: its version, and when its upload ends.
+        self._under_way: dict[str, tuple[list[int], Deadline]] = {}
+
+    def entry(self, item: Item) -> Json | None:
+        """Its manifest entry, once it is stored. Links and folders have no bytes to store."""
+        if not item.is_file:
+            return item.describe()
+        known = self.known.get(item.path)
+        # An earlier boot's journal has shorter versions.
+        return known["entry"] if known and known["version"] == item.version[: len(known["version"])] else None
+
+    def is_under_way(self, item: Item) -> bool:
+        version, deadline = self._under_way.get(item.path, (None, None))
+        return version == item.version and deadline is not None and not deadline.passed()
+
+    def upload(self, items: list[Item], deadline: Deadline, prefix: str = "") -> None:
+        """Starts on the items in the order given."""
+        with self._lock:
+            waiting = [item for item in items if not self.entry(item) and not self.is_under_way(item)]
+            self._under_way.update({item.path: (item.version, deadline) for item in waiting})
+        pack = sum(item.size <= SMALL_FILE for item in waiting) >= PACK_FROM_COUNT
+        jobs = deque(_in_packs(waiting) if pack else [[item] for item in waiting])
+
+        def work() -> None:
+            while not deadline.passed():
+                try:
+                    job = jobs.popleft()
+                except IndexError:
+                    return
+                try:
+                    if len(job) == 1:
+                        self._put_file(job[0], prefix, deadline)
+                    else:
+                        self._put_pack(job, prefix, deadline)
+                except (NetError, OutOfTime, Unreadable) as error:
+                    self.errors.update({item.path: error for item in job})
+                finally:
+                    self._release(job, deadline)
+
+        for _ in range(min(WORKERS, len(jobs))):
+            start("an upload", work)
+
+    def _release(self, job: list[Item], deadline: Deadline) -> None:
+        with self._lock:
+            for item in job:
+                if self._under_way.get(item.path) == (item.version, deadline):
+                    del self._under_way[item.path]
+
+    def wait(self, items: list[Item], deadline: Deadline) -> None:
+        """Until none of the items is on its way."""
+        for item in items:
+            if not deadline.wait_until(lambda: not self.is_under_way(item), step=0.005):  # noqa: B023
+                return
+
+    def upload_all(self, items: list[Item], deadline: Deadline, prefix: str = "") -> bool:
+        self.upload(items, deadline, prefix)
+        self.wait(items, deadline)
+        return all(self.entry(item) for item in items)
+
+    def _put_file(self, item: Item, prefix: str, deadline: Deadline) -> None:
+        name = prefix + object_name(item)
+        with item.open() as content:
+            self.objects.add(name)
+            digest = self.store.put(self.record + name, content, deadline)
+            self._remember(item, {**_describe(item, content), "sha256": digest.sha256}, name, digest.md5)
+
+    def _put_pack(self, items: list[Item], prefix: str, deadline: Deadline) -> None:
+        buffer = io.BytesIO()
+        packed: list[tuple[Item, Json]] = []
+        with tarfile.open(fileobj=buffer, mode="w") as archive:
+            for item in items:
+                try:
+                    with item.open() as content:
+                        data = content.read(0, content.size)
+                        entry = {**_describe(item, content), "sha256": hashlib.sha256(data).hexdigest()}
+                except Unreadable as error:
+                    self.errors[item.path] = error
+                    continue
+                member = tarfile.TarInfo(object_name(item))
+                member.size = len(data)
+                archive.addfile(member, io.BytesIO(data))
+                padded = len(data) + -len(data) % tarfile.BLOCKSIZE
+                packed.append((item, {**entry, "offset": buffer.tell() - padded}))
+        name = f"{prefix}packs/{uuid.uuid4().hex}.tar"
+        self.objects.add(name)
+        digest = self.store.put(self.record + name, Content(buffer.getvalue()), deadline)
+        for item, entry in packed:
+            self._remember(item, entry, name, digest.md5)
+
+    def _remember(self, item: Item, entry: Json, name: str, md5: str) -> None:
+        self.known[item.path] = {"version": item.version, "entry": {**entry, "object": name, "objectMd5": md5}}
+        self.on_stored(item)
+
+
+def _describe(item: Item, content: Content) -> Json:
+    entry = {**item.describe(), "size": content.size}
+    notes = []
+    if content.secret:
+        entry["secret"] = content.secret
+        notes.append("a secret's value is masked" if content.secret == "masked" else "it holds a secret's value")
+    if isinstance(content, FileContent) and not item.exact and content.changed():
+        notes.append("it was still changing; this is its start, up to the size that it had when opened")
+    return {**entry, "note": "; ".join(notes)} if notes else entry
+
+
+def _in_packs(items: list[Item]) -> list[list[Item]]:
+    jobs: list[list[Item]] = []
+    pack: list[Item] = []
+    room = 0
+    for item in items:
+        if item.size > SMALL_FILE:
+            jobs.append([item])
+            continue
+        needed = item.size + 2 * tarfile.BLOCKSIZE
+        if room < needed:
+            pack, room = [], PACK_BYTES
+            jobs.append(pack)
+        pack.append(item)
+        room -= needed
+    return jobs

@@ -1,0 +1,1 @@
+"""What is published while the VM runs: the log, sentinels and heartbeats."""

@@ -1,0 +1,115 @@
+"""Pushes heartbeats, sentinels and log chunks while the VM lives, so that nobody has to ask it anything."""
+
+import json
+import time
+
+from guest.cloud.attributes import Attributes
+from guest.config import FORMAT, Config, Json
+from guest.machine.activity import Gpus
+from guest.record.uploader import Uploader
+from guest.reporting.logs import Log, excerpt
+from guest.reporting.sentinels import Sentinels
+from guest.util import warnings
+from guest.util.console import say
+from guest.util.content import document
+from guest.util.net import NetError
+from guest.util.timing import Deadline, OutOfTime, boot_time, repeat
+
+# Cloud Storage takes one write a second for each name.
+STATUS_SPACING = 1.1
+FOREVER = float("inf")
+
+
+class Reporter:
+    def __init__(self, config: Config, uploader: Uploader) -> None:
+        self._config = config
+        self._uploader = uploader
+        self._booted_at = boot_time()
+        self._phase = "startup"
+        self._last_news: object = None
+        self._next_beat = 0.0
+        self._withheld = False
+        self._alive = Deadline(FOREVER)
+        # Ends when saving begins, which then has the network to itself.
+        self.streaming = Deadline(FOREVER)
+        self.attributes = Attributes()
+        self.sentinels = Sentinels(config, uploader)
+        self.log = Log(config.log, uploader)
+        self.gpus = Gpus(config.gpus)
+        self.workload_started_at: float | None = None
+        self.ended_at: float | None = None
+        self.resumed_from: str | None = None
+        self.checkpoint_at: float | None = None
+        self.checkpoint_held_by: str | None = None
+
+    def start_heartbeat(self) -> None:
+        repeat("the heartbeat", self._beat, lambda: STATUS_SPACING, self._alive)
+
+    def start_streaming(self) -> None:
+        repeat("pushing sentinels", self._push_sentinels, lambda: 0.5, self.streaming)
+        repeat(
+            "pushing the log", lambda: self.log.push(self._patience(self.streaming)), self._log_pause, self.streaming
+        )
+        if self.gpus.present:
+            repeat("nvidia-smi", self.gpus.sample, lambda: min(self._config.heartbeat, 2), self.streaming)
+
+    def withhold_text(self) -> None:
+        """For when the secrets are unknown, so that the workload's text cannot be masked."""
+        self._withheld = True
+
+    def stop(self) -> None:
+        self._alive.shorten(0)
+
+    def enter(self, phase: str) -> None:
+        self._phase = phase
+        say(f"phase {phase}")
+        self.attributes.set("phase", phase)
+
+    def status(self) -> Json:
+        began = self.workload_started_at is not None
+        return {
+            "format": FORMAT,
+            "phase": self._phase,
+            "heartbeatAt": time.time(),
+            "bootedAt": self._booted_at,
+            "workloadStartedAt": self.workload_started_at,
+            "endedAt": self.ended_at,
+            "resumedFrom": self.resumed_from,
+            "workloadAlive": self._phase == "workload",
+            "progress": self.log.progress,
+            "logModifiedAt": self.log.modified_at(),
+            "logTail": "" if self._withheld else excerpt(self._config.log if began else self._config.setup_log),
+            "gpuUtil": self.gpus.utilization,
+            "gpuIdleSeconds": self.gpus.idle_seconds(),
+            "checkpointAt": self.checkpoint_at,
+            "checkpointHeldBy": self.checkpoint_held_by,
+            "sentinels": [] if self._withheld else self.sentinels.valid(),
+            "sentinelErrors": self.sentinels.errors(),
+            "warnings": warnings.listed(),
+        }
+
+    def _patience(self, parent: Deadline) -> Deadline:
+        """One hung request must not hold up the ones after it."""
+        return Deadline(max(2 * self._config.heartbeat, 3), parent)
+
+    def _log_pause(self) -> float:
+        """Prompt at first, when someone is likely watching; sparse later, so that a long run makes few objects."""
+        return min(self._config.heartbeat, max(1, (time.time() - (self.workload_started_at or time.time())) / 60))
+
+    def _push_sentinels(self) -> None:
+        self._uploader.upload_all(self.sentinels.scan(), self._patience(self.streaming))
+
+    def _beat(self) -> None:
+        status = self.status()
+        keys = ("phase", "progress", "sentinels", "sentinelErrors", "checkpointAt", "warnings")
+        news = [status[key] for key in keys]
+        young = time.time() - (self.workload_started_at or 0) < 2 * self._config.heartbeat
+        news.append(status["logTail"] if young else None)
+        if news == self._last_news and time.monotonic() < self._next_beat:
+            return
+        self._last_news, self._next_beat = news, time.monotonic() + self._config.heartbeat
+        try:
+            self._uploader.store.put(f"{self._config.record}status.json", document(status), self._patience(self._alive))
+        except (NetError, OutOfTime):
+            self.attributes.set("detail", json.dumps({"heartbeatAt": time.time()}))
+            raise

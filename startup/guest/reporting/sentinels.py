@@ -1,0 +1,131 @@
+"""Sentinel files: the workload's messages to its orchestrator, gates among them."""
+
+import hashlib
+import json
+import math
+import os
+import re
+import threading
+from pathlib import Path
+
+from guest.config import LOG_DIR, Config, Json
+from guest.record.item import Item
+from guest.record.uploader import Uploader
+from guest.util.content import Unreadable, opened
+
+SIZE_LIMIT = 1 << 20
+NOTE_LIMIT = 4000
+NESTING_LIMIT = 64
+TOO_DEEP = f"it is nested more than {NESTING_LIMIT} deep"
+
+
+def _word(value: object) -> str:
+    return str(value).strip().lower()
+
+
+def _clipped(value: object) -> tuple[object, bool]:
+    text = value if isinstance(value, str) else json.dumps(value, allow_nan=False)
+    return (text[:NOTE_LIMIT], True) if len(text) > NOTE_LIMIT else (value, False)
+
+
+def _number(text: str) -> object:
+    """One that a JavaScript reader would round, or take for infinity, stays text."""
+    if text.lstrip("-").isdigit():
+        return int(text) if abs(float(text)) < 2**53 else text
+    return float(text) if math.isfinite(float(text)) else text
+
+
+def _load(body: bytes) -> Json:
+    try:
+        text = body.decode(json.detect_encoding(body), "surrogatepass").replace("\r\n", "\n")
+        # Python writes NaN and Infinity, which JSON lacks, so they become text. A shell leaves line ends in strings.
+        fields = json.loads(text, parse_constant=str, parse_int=_number, parse_float=_number, strict=False)
+    except UnicodeError as error:
+        raise ValueError(f"it is not UTF-8, UTF-16 or UTF-32 ({error})") from error
+    except json.JSONDecodeError as error:
+        raise ValueError(f"it is not JSON ({error})" if text.strip() else "it is empty") from error
+    if not isinstance(fields, dict):
+        raise ValueError("it is not a JSON object")
+    # Writing the status recurses, so a deep note would stop every heartbeat, and the result too.
+    level: list[object] = [fields]
+    for _ in range(NESTING_LIMIT):
+        groups = (part.values() if isinstance(part, dict) else part for part in level if isinstance(part, (dict, list)))
+        level = [item for group in groups for item in group]
+    if any(isinstance(part, (dict, list)) for part in level):
+        raise ValueError(TOO_DEEP)
+    # A gate must not be lost to `Gate`, nor block because of `blocksPipeline`.
+    return {re.sub(r"(?<=[a-z])[- ]?(?=[A-Z])|-", "_", key.strip()).lower(): fields[key] for key in fields} | fields
+
+
+def parse(path: Path, body: bytes) -> Json:
+    """Raises ValueError, with the cause, for a file that is no valid sentinel."""
+    fields = _load(body)
+    absent = [key for key in ("sentinel_schema_version", "kind", "version") if fields.get(key) is None]
+    if absent:
+        raise ValueError(f"it lacks {', '.join(absent)}")
+    if _word(fields["sentinel_schema_version"]) not in ("1", "1.0", "true"):
+        raise ValueError("its sentinel_schema_version is not 1")
+    if re.fullmatch(r"[1-9][0-9]{0,8}", _word(fields["version"])):
+        fields["version"] = int(_word(fields["version"]))
+    gate = str(fields.get("gate") or "").strip()[:200] or None
+    note, truncated = _clipped(fields.get("payload") if fields.get("note") is None else fields["note"])
+    return {
+        "name": path.name,
+        "sentinel_fp": hashlib.sha256(os.fsencode(path) + b"\n" + body).hexdigest(),
+        "kind": str(fields["kind"]).strip()[:200],
+        "gate": gate,
+        "blocks_pipeline": gate is not None and _word(fields.get("blocks_pipeline")) not in ("false", "no", "off", "0"),
+        "note": note,
+        "note_truncated": truncated,
+        **{key: _clipped(fields.get(key))[0] for key in ("version", "task_id", "by", "ts")},
+    }
+
+
+class Sentinels:
+    def __init__(self, config: Config, uploader: Uploader) -> None:
+        self._folders = (config.results_dir / "logs", LOG_DIR)
+        self._pattern = f"issue-{config.issue}-*.[jJ][sS][oO][nN]"
+        self._uploader = uploader
+        self._lock = threading.Lock()
+        # By name, so that a sentinel is reported once however often it is read: its file, and its fields or its fault.
+        self._seen: dict[str, tuple[Item, Json | str]] = {}
+        self._not_files: list[str] = []
+
+    def scan(self) -> list[Item]:
+        with self._lock:
+            paths = {path.name: path for folder in self._folders for path in folder.glob(self._pattern)}
+            self._not_files = sorted(name for name, path in paths.items() if not path.is_file())
+            for name, path in paths.items():
+                if path.is_file():
+                    item = Item.of(f"sentinels/{name}", path)
+                    if name not in self._seen or self._seen[name][0] != item:
+                        self._seen[name] = (item, self._read(path))
+            return [item for name, (item, _) in self._seen.items() if name in paths]
+
+    @staticmethod
+    def _read(path: Path) -> Json | str:
+        try:
+            with opened(path) as content:
+                if content.size > SIZE_LIMIT:
+                    return f"it is larger than {SIZE_LIMIT} bytes"
+                return parse(path, content.read(0, content.size))
+        except (ValueError, Unreadable) as error:
+            return str(error)
+        except RecursionError:
+            return TOO_DEEP
+
+    def _sorted(self) -> list[tuple[str, Item, Json | str]]:
+        with self._lock:
+            return [(name, *self._seen[name]) for name in sorted(self._seen)]
+
+    def valid(self) -> list[Json]:
+        found = [(item, fields) for _, item, fields in self._sorted() if isinstance(fields, dict)]
+        return [{**fields, "stored": self._uploader.entry(item) is not None} for item, fields in found]
+
+    def errors(self) -> list[Json]:
+        faults = [(name, fault) for name, _, fault in self._sorted() if isinstance(fault, str)]
+        faults += [(name, "it is not a regular file") for name in self._not_files]
+        return [{"name": name, "problem": fault} for name, fault in faults]
+
+    def blocking_gate(self) -> str | None:
+        return next((str(fields["gate"]) for fields in self.valid() if fields["blocks_pipeline"]), None)

@@ -1,0 +1,34 @@
+"""Messages for the serial console, and the transcript of them that is saved."""
+
+import os
+import select
+import time
+
+from guest.util.masking import mask_text
+
+# Far below the 64 KiB at which the script runner closes its pipe, and within what a pipe takes in one piece.
+LINE_LIMIT = 2000
+
+_transcript: list[bytes] = []
+
+
+def _line(message: str) -> bytes:
+    return mask_text(message).replace("\n", " ").encode(errors="replace")[:LINE_LIMIT] + b"\n"
+
+
+def note(message: str) -> None:
+    _transcript.append(_line(f"{time.strftime('%Y-%m-%dT%H:%M:%SZ', time.gmtime())} {message}"))
+
+
+def say(message: str) -> None:
+    """Never blocks and never fails, because saving must not depend on anyone reading."""
+    note(message)
+    try:
+        if select.select([], [1], [], 0)[1]:
+            os.write(1, _line(f"lanes: {message}"))
+    except OSError as error:
+        note(f"the console did not take that line: {error}")
+
+
+def transcript() -> bytes:
+    return b"".join(_transcript)

@@ -1,0 +1,127 @@
+"""HTTP calls that end by a deadline."""
+
+import http.client
+import json
+import os
+import random
+import ssl
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, TypeVar
+from urllib.parse import SplitResult, urlsplit
+
+from guest.util.timing import Deadline, OutOfTime
+
+T = TypeVar("T")
+
+BLOCK = 1 << 20
+TRANSIENT = {408, 429, 500, 502, 503, 504}
+
+
+class NetError(Exception):
+    """`status` is None when no answer came."""
+
+    def __init__(self, message: str, status: int | None = None, retry_after: float = 0) -> None:
+        super().__init__(message)
+        self.status = status
+        self.retry_after = retry_after
+
+    @property
+    def transient(self) -> bool:
+        return self.status is None or self.status in TRANSIENT
+
+
+@dataclass
+class Response:
+    status: int
+    headers: http.client.HTTPMessage
+    body: bytes
+
+    def json(self) -> Any:
+        try:
+            return json.loads(self.body)
+        except ValueError as error:
+            raise NetError(f"the answer is not JSON: {error}") from error
+
+
+@cache
+def _tls() -> ssl.SSLContext:
+    return ssl.create_default_context()
+
+
+def _connect(url: SplitResult, timeout: float) -> http.client.HTTPConnection:
+    if url.scheme == "http":
+        return http.client.HTTPConnection(url.netloc, timeout=timeout)
+    proxy = os.environ.get("https_proxy") or os.environ.get("HTTPS_PROXY")
+    connection = http.client.HTTPSConnection(
+        urlsplit(proxy or "").netloc or url.netloc, timeout=timeout, context=_tls()
+    )
+    if proxy:
+        connection.set_tunnel(url.netloc)
+    return connection
+
+
+def _retry_after(headers: http.client.HTTPMessage) -> float:
+    """The Hub puts the wait in `RateLimit`, as `t=seconds`."""
+    hints = [part.strip()[2:] for part in headers.get("RateLimit", "").split(";") if part.strip().startswith("t=")]
+    return next((float(hint) for hint in [*hints, headers.get("Retry-After", "")] if hint.isdigit()), 0)
+
+
+def request(
+    method: str,
+    url: str,
+    deadline: Deadline,
+    *,
+    headers: dict[str, str] | None = None,
+    body: bytes | Iterable[bytes] | None = None,
+    accept: tuple[int, ...] = (),
+    silence: float = 60,
+    sink: Callable[[bytes], object] | None = None,
+) -> Response:
+    """One try. It fails after `silence` seconds without progress. `sink` takes a successful body in blocks."""
+    deadline.check()
+    parts = urlsplit(url)
+    # The query is left out of messages, because an upload's address is a credential.
+    what = f"{method} {parts.hostname}"
+    if parts.scheme not in ("http", "https"):
+        raise NetError("the address is not an http(s) URL", 400)
+    connection = _connect(parts, max(0.05, min(silence, deadline.left())))
+    try:
+        connection.request(
+            method, (parts.path or "/") + (f"?{parts.query}" if parts.query else ""), body, headers or {}
+        )
+        reply = connection.getresponse()
+        while sink and reply.status == 200 and (block := reply.read(BLOCK)):
+            deadline.check()
+            sink(block)
+        if sink and reply.status == 200 and reply.length:
+            raise NetError(f"{what} was cut short")
+        response = Response(reply.status, reply.headers, reply.read())
+    except (OSError, http.client.HTTPException) as error:
+        raise NetError(f"{what} failed: {error or type(error).__name__}") from error
+    finally:
+        connection.close()
+    if response.status >= 300 and response.status not in accept:
+        detail = " ".join(response.body[:200].decode(errors="replace").split())
+        wait = _retry_after(response.headers) if response.status == 429 else 0
+        raise NetError(f"{what} answered {response.status}: {detail}", response.status, wait)
+    return response
+
+
+def retry(call: Callable[[], T], deadline: Deadline, tries: int = 1_000_000) -> T:
+    """Repeats `call` while its failures may pass by themselves."""
+    pause = 0.2
+    while True:
+        try:
+            return call()
+        except NetError as error:
+            tries -= 1
+            if not error.transient or tries <= 0 or error.retry_after > max(deadline.left(), 0):
+                raise
+            deadline.sleep(max(error.retry_after, pause * random.uniform(1, 1.5)))
+            if deadline.passed():
+                if error.status is None:
+                    raise OutOfTime from error
+                raise
+            pause = min(pause * 2, 8)

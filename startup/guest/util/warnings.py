@@ -1,0 +1,21 @@
+"""What a user should know though nothing failed. Poll, wait and fetch show it as `warnings`."""
+
+from guest.config import Json
+from guest.util.console import say
+
+_notes: dict[str, str] = {}
+
+
+def warn(code: str, note: str) -> None:
+    """A later warning with the same code replaces this one."""
+    if _notes.get(code) != note:
+        _notes[code] = note
+        say(f"WARNING: {note}")
+
+
+def withdraw(code: str) -> None:
+    _notes.pop(code, None)
+
+
+def listed() -> list[Json]:
+    return [{"code": code, "note": note} for code, note in list(_notes.items())]

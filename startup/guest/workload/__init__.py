@@ -1,0 +1,1 @@
+"""Runs the workload, decides how it ended, and stops its processes."""

@@ -1,0 +1,31 @@
+import json
+import unittest
+
+from guest.util.masking import secret_parts
+
+BODY = "MIIEvQIBADANBgkqhkiG9w0BAQEFAASCmadeUP+madeUP/0123456789"
+PEM = f"-----BEGIN PRIVATE KEY-----\n{BODY}\n-----END PRIVATE KEY-----\n"
+
+
+class SecretParts(unittest.TestCase):
+    def test_of_a_service_accounts_key_only_the_key_is_secret(self):
+        key = {
+            "type": "service_account",
+            "project_id": "my-research-project-2026",
+            "private_key": PEM,
+            "token_uri": "https://oauth2.example.invalid/token",
+        }
+        for text in (json.dumps(key), json.dumps(key, indent=2)):
+            self.assertEqual(set(secret_parts(text)), {PEM, BODY})
+
+    def test_of_a_pem_key_the_body_is_secret_and_its_frame_is_not(self):
+        self.assertEqual(list(secret_parts(PEM)), [BODY])
+
+    def test_of_a_configuration_file_the_values_with_secret_names_are(self):
+        files = {
+            "[default]\nregion = europe-west4-long-name\naws_secret_access_key = made/up+value\n": "made/up+value",
+            "machine example.invalid\n  login researcher-one\n  password made-up-value\n": "made-up-value",
+            "users:\r\n- name: researcher-one\r\n  token: 'made-up-value'\r\n": "made-up-value",
+        }
+        for text, part in files.items():
+            self.assertEqual(list(secret_parts(text)), [part])
