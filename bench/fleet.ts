@@ -3,7 +3,9 @@ import { spawn } from "node:child_process";
 import { join } from "node:path";
 import { findSandbox, stopSandbox } from "../dist/sandbox/control";
 import { clientEnvironment } from "../sandbox/address";
-import { CLI, until, type Rig } from "../test/support/rig";
+import { CLI } from "../test/support/processes";
+import type { Rig } from "../test/support/rig";
+import { until } from "../test/support/until";
 import { gcloud, inTurn, median, onSandbox, succeed, timed, type Benchmark, type Row } from "./measure";
 
 type Kind = "running" | "ended";

@@ -2,7 +2,8 @@
 import { readdirSync, readFileSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { bootGuest } from "../test/support/guest";
-import { until, type Rig } from "../test/support/rig";
+import type { Rig } from "../test/support/rig";
+import { until } from "../test/support/until";
 import { inTurn, onSandbox, secondsSince, succeed, timed, type Benchmark } from "./measure";
 
 const LARGE_BYTES = 2 * 2 ** 30;

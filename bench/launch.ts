@@ -2,7 +2,8 @@
 import { join } from "node:path";
 import { pathWith } from "../stacks/engine/toolchain";
 import { bootGuest } from "../test/support/guest";
-import { ROOT, type Rig } from "../test/support/rig";
+import { ROOT } from "../test/support/processes";
+import type { Rig } from "../test/support/rig";
 import { gcloud, inTurn, onSandbox, secondsSince, succeed, timed, type Benchmark, type Row } from "./measure";
 
 const ZONE = "us-central1-a";

@@ -1,7 +1,8 @@
 // What all benchmarks share: a sandbox with latency, gcloud aimed at it, and taking turns.
 import { delimiter, join } from "node:path";
 import { cacheFolder } from "../util/surroundings";
-import { Rig, start } from "../test/support/rig";
+import { start } from "../test/support/processes";
+import { Rig } from "../test/support/rig";
 
 export const LATENCY_MS = 50;
 

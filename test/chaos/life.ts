@@ -5,9 +5,9 @@ import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect } from "chai";
 import fc from "fast-check";
-import { bootGuest } from "../support/guest";
-import { sentinel, until } from "../support/rig";
+import { bootGuest, sentinel } from "../support/guest";
 import { describeTree } from "../support/tree";
+import { until } from "../support/until";
 
 const SAVE_SECONDS = 8;
 /** For the supervisor's last words and the poweroff, on a loaded machine. */

@@ -1,7 +1,4 @@
-import { readFileSync } from "node:fs";
-import { join } from "node:path";
 import { expect } from "chai";
-import { bootGuest } from "../support/guest";
 import { scenario } from "../support/scenario";
 
 const GOOD = "launch --issue 7 --intent cpu-small";
@@ -47,30 +44,12 @@ describe("the command line", () => {
     for (const each of CASES) await expectRefusal(...each);
     rig.write("lanes.yaml", "intent: eval\nzones: us-central1-a\n");
     await expectRefusal(`${GOOD} -- true`, "lanes.yaml, line 2: zones is not a setting");
-    expect([...rig.events(), ...rig.stacks()]).to.be.empty;
+    expect([...rig.events(), ...rig.pulumi.stacks()]).to.be.empty;
   });
 
   scenario("without a project it says how to set one, and never takes the sandbox's", async (rig) => {
     const run = await rig.lanes("poll --issue 7", [], { env: { LANES_SANDBOX: "" } });
     expect([run.code, run.json.reason]).to.deep.equal([2, "missing_settings"]);
     expect(run.json.note).to.include("LANES_PROJECT").and.include("--sandbox");
-  });
-
-  scenario("poll loads no Pulumi, and has every field of the old dispatcher's", async (rig) => {
-    await bootGuest(rig, "echo begun; sleep 600", { heartbeat: "30s" });
-    await rig.logged("begun");
-    const probe = rig.write(
-      "probe.js",
-      'process.on("exit", () => require("fs").writeFileSync("loaded", Object.keys(require.cache).join("\\n")))',
-    );
-    const result = await rig.succeeds("poll --issue 7", [], { env: { NODE_OPTIONS: `--require ${probe}` } });
-    expect(readFileSync(join(rig.cwd, "loaded"), "utf8"))
-      .to.include("cli/main.js")
-      .and.not.match(/pulumi|grpc|google-auth/);
-    const fields = `status current_phase new_milestone last_log_mtime_sec_ago pid_alive log_tail_excerpt gate sentinels_processed
-      phase_log_mtime_sec_ago shard_log_mtime_sec_ago gpu_util next_interval stall_reason post_done_phase_advisory_posted post_done_phase_lines
-      gcp_gpu_idle_advisory_posted gcp_gpu_idle_escalation_posted gcp_gpu_width_advisory_posted`;
-    expect(result).to.include.keys(fields.split(/\s+/));
-    expect(result).to.include({ new_milestone: false, next_interval: 540, shard_log_mtime_sec_ago: 1_000_000_000 });
   });
 });

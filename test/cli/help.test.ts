@@ -9,7 +9,7 @@ import { buildProgram } from "../../cli/program";
 import { OPTION_KEYS } from "../../lanes/settings/options";
 import { flagLayer, resolveSettings } from "../../lanes/settings/sources";
 import { FAULT_SCHEMAS } from "../../sandbox/faults";
-import { BASE_ENV, CLI } from "../support/rig";
+import { BASE_ENV, CLI } from "../support/processes";
 
 const pathOf = (command) => (command.parent ? [...pathOf(command.parent), command.name()] : []);
 const treeOf = (command) => [

@@ -1,9 +1,10 @@
 // A user's shell, with one build of Lanes and one sandbox. It knows only the command line and Google's APIs.
-import { cpSync, existsSync, mkdirSync, readFileSync, symlinkSync } from "node:fs";
+import { cpSync, existsSync, mkdirSync, symlinkSync } from "node:fs";
 import { join } from "node:path";
 import { expect } from "chai";
 import { split } from "shlex";
-import { BASE_ENV, start } from "../support/rig";
+import { readEvents } from "../support/ledger";
+import { BASE_ENV, start } from "../support/processes";
 
 export const BUCKET = "lanes-sandbox-records";
 export const COMPUTE = "/compute/v1/projects/lanes-sandbox";
@@ -77,8 +78,6 @@ export class Client {
 
   /** The ledger's entries of these kinds. */
   events(...kinds: string[]) {
-    const path = join(this.sandbox, "events.jsonl");
-    const lines = existsSync(path) ? readFileSync(path, "utf8").split("\n").slice(0, -1) : [];
-    return lines.map((line) => JSON.parse(line)).filter(({ event }) => kinds.includes(event));
+    return readEvents(this.sandbox, ...kinds);
   }
 }

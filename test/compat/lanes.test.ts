@@ -5,10 +5,10 @@ import { createInterface } from "node:readline";
 import { expect } from "chai";
 import { quote } from "shlex";
 import { parse } from "yaml";
-import { until } from "../support/rig";
+import { until } from "../support/until";
 import { BUCKET, COMPUTE, SECRET } from "./client";
 import { readJson, STACKS } from "./fixture";
-import { afterUpgrade, RELEASES, type Upgraded } from "./releases";
+import { type Upgraded, afterUpgrade, RELEASES } from "./releases";
 
 const LIVE = "--issue 1 --lane-suffix train";
 const LIVE_LOG = `[phase=train] the key is ${"*".repeat(SECRET.length)}\n`;

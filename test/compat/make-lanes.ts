@@ -1,7 +1,7 @@
 // What the release is made to do for each fixture. The files of each project end up in the fixture too.
 import { join } from "node:path";
 import { expect } from "chai";
-import { until } from "../support/rig";
+import { until } from "../support/until";
 import type { Client } from "./client";
 import { write } from "./fixture";
 

@@ -2,7 +2,7 @@
 import { existsSync, readdirSync, readFileSync } from "node:fs";
 import { basename, join } from "node:path";
 import { expect } from "chai";
-import { ROOT } from "../support/rig";
+import { ROOT } from "../support/processes";
 import { scenario } from "../support/scenario";
 import { Client } from "./client";
 import { readJson, thaw, writeJson } from "./fixture";

@@ -3,7 +3,7 @@ import { mkdtemp, rm } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { basename, join } from "node:path";
 import { expect } from "chai";
-import { ROOT } from "../support/rig";
+import { ROOT } from "../support/processes";
 import { Client } from "./client";
 import { filesIn, readJson } from "./fixture";
 import { afterUpgrade, fieldsOf, lostFields, RELEASES } from "./releases";

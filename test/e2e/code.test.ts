@@ -2,7 +2,7 @@ import { cpSync, symlinkSync } from "node:fs";
 import { join } from "node:path";
 import { expect } from "chai";
 import { bootGuest, insertBody, metadataItems, runGuest } from "../support/guest";
-import { ROOT } from "../support/rig";
+import { ROOT } from "../support/processes";
 import { scenario } from "../support/scenario";
 
 const scriptOf = ({ body }) => body.metadata.items.find(({ key }) => key === "startup-script").value;

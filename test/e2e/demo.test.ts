@@ -2,8 +2,9 @@ import { spawnSync } from "node:child_process";
 import { mkdirSync, readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect } from "chai";
-import { BASE_ENV, ROOT, start, until } from "../support/rig";
+import { BASE_ENV, ROOT, start } from "../support/processes";
 import { scenario } from "../support/scenario";
+import { until } from "../support/until";
 
 describe("npm start", () => {
   scenario("runs its experiment, finds nothing billing, and leaves no process behind", async (rig) => {

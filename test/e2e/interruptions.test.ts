@@ -5,8 +5,8 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { expect } from "chai";
 import fc from "fast-check";
 import { bootGuest } from "../support/guest";
-import { until } from "../support/rig";
 import { crowdedScenario, scenario } from "../support/scenario";
+import { until } from "../support/until";
 
 const ZONES = ["us-central1-a", "us-central1-b", "us-central1-c"];
 const BLOWS = ["SIGKILL all", "SIGKILL cli", "SIGINT all", "SIGINT cli"];
@@ -65,8 +65,8 @@ describe("interruptions", () => {
       const happened = (kind) => () => rig.events(kind).some(({ instance }) => instance === `eps-${stack}`);
       const steps = {
         start: () => true,
-        stack: () => rig.stacks().includes(stack),
-        lock: () => rig.locks(stack).length > 0,
+        stack: () => rig.pulumi.stacks().includes(stack),
+        lock: () => rig.pulumi.locks(stack).length > 0,
         lease: stored("lease.json"),
         spec: stored("spec.json"),
         insert: happened("insert"),
@@ -94,10 +94,10 @@ describe("interruptions", () => {
         what,
       ).to.deep.equal([[again.json.job_id, zone, 604_800]]);
       expect(
-        instancesIn(rig.state(stack)).map(({ outputs }) => outputs.instanceId),
+        instancesIn(rig.pulumi.state(stack)).map(({ outputs }) => outputs.instanceId),
         what,
       ).to.deep.equal([vms[0].id]);
-      expect(rig.state(stack).pending_operations ?? [], what).to.be.empty;
+      expect(rig.pulumi.state(stack).pending_operations ?? [], what).to.be.empty;
 
       const cancel = () => rig.lanes(`cancel --issue ${index + 1}`, [], { detached: true });
       if (await strike(cancel(), atTeardown.blow, steps[atTeardown.step], atTeardown.delayMs)) interrupted++;
@@ -107,7 +107,8 @@ describe("interruptions", () => {
     });
     await Promise.all(lives);
     expect(interrupted).to.be.at.least(20);
-    expect([...rig.stacks(), ...(await rig.compute.listInstances()), ...(await rig.compute.listDisks())]).to.be.empty;
+    expect([...rig.pulumi.stacks(), ...(await rig.compute.listInstances()), ...(await rig.compute.listDisks())]).to.be
+      .empty;
   });
 
   scenario("two launches at once, from two machines and into two zones, start one workload", async (rig) => {
@@ -129,7 +130,7 @@ describe("interruptions", () => {
   scenario("a live lock is respected, and --request-id returns the first result even after the end", async (rig) => {
     const launch = (command = "exit 3") => rig.launch("--issue 7 --request-id nightly/41 --wait", command);
     const first = launch();
-    await until("the lock", () => rig.locks("issue-7").length > 0);
+    await until("the lock", () => rig.pulumi.locks("issue-7").length > 0);
     const runs = await Promise.all([first, launch()]);
     await rig.succeeds("finalize --issue 7");
     await bootGuest(rig, "sleep 600");
@@ -177,15 +178,15 @@ describe("interruptions", () => {
     await rig.fault("api-error", { status: 500, method: "POST", path: "/instances", after: true, count: 1 });
     const result = await rig.launched("--issue 7", "sleep 600");
     expect(rig.events("insert").map(({ id }) => id)).to.deep.equal([result.job_id]);
-    expect(instancesIn(rig.state("issue-7"))).to.have.length(1);
+    expect(instancesIn(rig.pulumi.state("issue-7"))).to.have.length(1);
 
     // Another host's lock cannot keep the bill running, and an old one is cleared.
-    rig.plantLock("issue-7", { hostname: "elsewhere", minutesOld: 10 });
+    rig.pulumi.plantLock("issue-7", { hostname: "elsewhere", minutesOld: 10 });
     const locked = await rig.lanes("cancel --issue 7");
     expect([locked.code, locked.json.reason, locked.json.vm_deleted]).to.deep.equal([75, "stack_locked", true]);
     expect(locked.json.note).to.match(/ci@elsewhere \(pid 1\), for 1\dm/);
     expect(await rig.compute.listInstances()).to.be.empty;
-    rig.plantLock("issue-7", { hostname: "elsewhere", minutesOld: 600 });
+    rig.pulumi.plantLock("issue-7", { hostname: "elsewhere", minutesOld: 600 });
     expect(await rig.succeeds("cancel --issue 7")).to.include({ stack_removed: true });
   });
 

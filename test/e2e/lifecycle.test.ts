@@ -1,7 +1,7 @@
 import { existsSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect } from "chai";
-import { sentinel } from "../support/rig";
+import { sentinel } from "../support/guest";
 import { scenario } from "../support/scenario";
 
 const mutations = (rig) =>
@@ -18,7 +18,7 @@ describe("a lane's life, through the CLI and the real engine", () => {
     ]);
     expect([gpu.pod_name, cpu.pod_name]).to.deep.equal(["eps-issue-7-gpu", "eps-issue-7-cpu"]);
     expect(gpu).to.include({ machine_type: "a2-ultragpu-1g", gpu_count: 1, chosen_kind: "gcp", workload_pid: null });
-    expect(rig.stacks()).to.have.members(["issue-7-gpu", "issue-7-cpu"]);
+    expect(rig.pulumi.stacks()).to.have.members(["issue-7-gpu", "issue-7-cpu"]);
     for (const lane of [gpu, cpu]) {
       expect(lane.handle_sidecar_path).to.equal(join(rig.cwd, `.claude/cache/${lane.lane}-handle.json`));
       const handle = JSON.parse(readFileSync(lane.handle_sidecar_path, "utf8"));
@@ -71,7 +71,7 @@ describe("a lane's life, through the CLI and the real engine", () => {
     expect(finalized).to.include({ phase: "teardown", sidecar_finalized: `${gpu.handle_sidecar_path}.finalized` });
     expect(existsSync(gpu.handle_sidecar_path)).to.be.false;
     expect(await rig.succeeds("finalize --issue 7 --lane-suffix gpu")).to.include({ ok: true, stack_removed: false });
-    expect(rig.stacks()).to.be.empty;
+    expect(rig.pulumi.stacks()).to.be.empty;
     expect(await rig.succeeds("audit")).to.deep.include({ billing: 0, records: [] });
     expect((await rig.succeeds("list")).lanes).to.be.empty;
     expect(await rig.poll("issue-7-gpu")).to.include({ status: "done" });
@@ -195,7 +195,7 @@ describe("a lane's life, through the CLI and the real engine", () => {
     const parked = await rig.succeeds("park --issue 7");
     expect(parked).to.include({ gate: "review", stack_removed: true });
     expect(parked.sentinels[0]).to.include({ note: "loss is 0.3", blocks_pipeline: true, stored: true });
-    expect(rig.stacks()).to.be.empty;
+    expect(rig.pulumi.stacks()).to.be.empty;
     expect(await rig.poll()).to.include({ status: "gate", gate: "review" });
     expect((await rig.fetch()).json("sentinels/issue-7-epm_gate-1.json").note).to.equal("loss is 0.3");
   });
@@ -237,7 +237,7 @@ describe("a lane's life, through the CLI and the real engine", () => {
       await rig.fault("clear");
     }
     await rig.fault("api-error", { status: 401, path: "aggregated" });
-    expect((await rig.pulumi("destroy --yes --skip-preview -s issue-7")).code).to.not.equal(0);
+    expect((await rig.pulumi.run("destroy --yes --skip-preview -s issue-7")).code).to.not.equal(0);
     expect(mutations(rig).map(({ event }) => event)).to.deep.equal(["insert"]);
   });
 });

@@ -1,25 +1,25 @@
 import { expect } from "chai";
-import { bootGuest } from "../support/guest";
-import { sentinel } from "../support/rig";
+import { bootGuest, sentinel } from "../support/guest";
 import { scenario } from "../support/scenario";
 
-const outputs = (rig, stack) => rig.state(stack).resources.find(({ type }) => type === "pulumi:pulumi:Stack").outputs;
+const outputs = (rig, stack) =>
+  rig.pulumi.state(stack).resources.find(({ type }) => type === "pulumi:pulumi:Stack").outputs;
 
 async function newStack(rig, stack, command) {
-  await rig.pulumiSucceeds(`stack init ${stack}`);
-  await rig.pulumiSucceeds("config set-all --plaintext intent=cpu-small --plaintext", [`workloadCmd=${command}`]);
+  await rig.pulumi.succeeds(`stack init ${stack}`);
+  await rig.pulumi.succeeds("config set-all --plaintext intent=cpu-small --plaintext", [`workloadCmd=${command}`]);
 }
 
 describe("plain Pulumi, with no lanes command", () => {
   scenario("init, config, preview, up, up again, output, ls and destroy", async (rig) => {
-    await rig.pulumiSucceeds("stack init issue-7-gpu");
-    await rig.pulumiSucceeds("config set workloadCmd", ['echo "started $GREETING"; sleep 600']);
-    await rig.pulumiSucceeds("config set intent lora-7b");
-    await rig.pulumiSucceeds("config set --path env.GREETING 42");
-    expect((await rig.pulumiSucceeds("preview")).output).to.include("gcp:compute:Instance");
+    await rig.pulumi.succeeds("stack init issue-7-gpu");
+    await rig.pulumi.succeeds("config set workloadCmd", ['echo "started $GREETING"; sleep 600']);
+    await rig.pulumi.succeeds("config set intent lora-7b");
+    await rig.pulumi.succeeds("config set --path env.GREETING 42");
+    expect((await rig.pulumi.succeeds("preview")).output).to.include("gcp:compute:Instance");
     expect(rig.events().filter(({ event }) => event !== "refused-connect")).to.be.empty;
 
-    await rig.pulumiSucceeds("up --yes");
+    await rig.pulumi.succeeds("up --yes");
     const first = outputs(rig, "issue-7-gpu");
     expect(first).to.include({
       outcome: "created",
@@ -38,8 +38,8 @@ describe("plain Pulumi, with no lanes command", () => {
       attempt_id: first.attemptId,
     });
 
-    await rig.pulumiSucceeds("config set maxRunDuration 3h");
-    expect((await rig.pulumiSucceeds("up --yes --skip-preview")).output).to.include(
+    await rig.pulumi.succeeds("config set maxRunDuration 3h");
+    expect((await rig.pulumi.succeeds("up --yes --skip-preview")).output).to.include(
       "RECONNECTED, NOTHING NEW WAS STARTED",
     );
     expect(outputs(rig, "issue-7-gpu")).to.include({
@@ -48,16 +48,16 @@ describe("plain Pulumi, with no lanes command", () => {
       attemptId: first.attemptId,
       instanceId: first.instanceId,
     });
-    expect((await rig.pulumiSucceeds("stack output phase")).stdout).to.equal("workload\n");
-    expect((await rig.pulumiSucceeds("stack ls")).stdout).to.include("issue-7-gpu");
+    expect((await rig.pulumi.succeeds("stack output phase")).stdout).to.equal("workload\n");
+    expect((await rig.pulumi.succeeds("stack ls")).stdout).to.include("issue-7-gpu");
 
-    await rig.pulumiSucceeds("config set workloadCmd", ["touch other"]);
-    const refused = await rig.pulumi("up --yes --skip-preview");
+    await rig.pulumi.succeeds("config set workloadCmd", ["touch other"]);
+    const refused = await rig.pulumi.run("up --yes --skip-preview");
     expect(refused.code).to.not.equal(0);
     expect(refused.output).to.include("--lane-suffix").and.include("--replace").and.not.include("    at ");
     expect(rig.events().filter(({ event }) => /^(insert|delete|set-metadata|poweroff)$/.test(event))).to.have.length(1);
 
-    await rig.pulumiSucceeds("destroy --yes --skip-preview");
+    await rig.pulumi.succeeds("destroy --yes --skip-preview");
     expect(await rig.compute.listInstances()).to.be.empty;
     expect(await rig.poll("issue-7-gpu")).to.include({ status: "dead", reason: "cancelled", persist: "ok" });
   });
@@ -68,7 +68,7 @@ describe("plain Pulumi, with no lanes command", () => {
     const zombie = await bootGuest(rig, "touch new");
     await rig.event("poweroff-ignored");
     await newStack(rig, "issue-7", "touch new");
-    await rig.pulumiSucceeds("up --yes --skip-preview");
+    await rig.pulumi.succeeds("up --yes --skip-preview");
     expect(outputs(rig, "issue-7")).to.include({ outcome: "replaced", workloadDispatched: true });
     expect(await rig.succeeds("wait --issue 7")).to.include({
       status: "done",
@@ -76,7 +76,7 @@ describe("plain Pulumi, with no lanes command", () => {
     });
     expect(await rig.succeeds("finalize --issue 7")).to.include({ stack_removed: true });
     expect(rig.events("delete")[0].id).to.equal(zombie.id);
-    expect([...rig.stacks(), ...(await rig.compute.listInstances())]).to.be.empty;
+    expect([...rig.pulumi.stacks(), ...(await rig.compute.listInstances())]).to.be.empty;
   });
 
   scenario("destroy of a lane that the CLI made waits until the gate's sentinels are safe", async (rig) => {
@@ -86,12 +86,12 @@ describe("plain Pulumi, with no lanes command", () => {
     await rig.fault("store-slow", { "bytes-per-second": 60_000 });
     latch.open();
     await rig.pollUntil("saving", ({ phase }) => phase === "saving");
-    await rig.pulumiSucceeds("destroy --yes --skip-preview --remove -s issue-7");
+    await rig.pulumi.succeeds("destroy --yes --skip-preview --remove -s issue-7");
     const order = rig.events().map(({ event, name }) => (event === "object" ? name.split("/").at(-1) : event));
     for (const name of ["issue-7-epm_gate-1.json", "big", "result.json"])
       expect(order.indexOf(name), name).to.be.within(0, order.indexOf("poweroff"));
     expect(await rig.poll()).to.include({ status: "gate", gate: "review", persist: "ok", instance_status: null });
-    expect(rig.stacks()).to.be.empty;
+    expect(rig.pulumi.stacks()).to.be.empty;
   });
 
   scenario(
@@ -99,17 +99,17 @@ describe("plain Pulumi, with no lanes command", () => {
     async (rig) => {
       const live = await bootGuest(rig, "sleep 600", { heartbeat: "30s" });
       await newStack(rig, "issue-7", "sleep 600");
-      await rig.pulumiSucceeds("up --yes --skip-preview");
+      await rig.pulumi.succeeds("up --yes --skip-preview");
       expect(outputs(rig, "issue-7")).to.include({
         outcome: "reconnected",
         attemptId: live.attemptId,
         instanceId: live.id,
       });
-      expect(rig.state("issue-7").resources.map(({ type }) => type)).to.include("gcp:compute/instance:Instance");
+      expect(rig.pulumi.state("issue-7").resources.map(({ type }) => type)).to.include("gcp:compute/instance:Instance");
 
       await rig.compute.deleteInstance(live);
       const later = await bootGuest(rig, "sleep 700", { heartbeat: "30s" });
-      await rig.pulumiSucceeds("destroy --yes --skip-preview");
+      await rig.pulumi.succeeds("destroy --yes --skip-preview");
       expect((await rig.compute.findInstance(later)).id).to.equal(later.id);
       expect(await rig.poll()).to.include({ status: "running", attempt_id: later.attemptId });
     },
@@ -117,11 +117,11 @@ describe("plain Pulumi, with no lanes command", () => {
 
   scenario("a bad stack name or config is refused by name, with no insert", async (rig) => {
     await newStack(rig, "dev", "true");
-    const badName = await rig.pulumi("up --yes --skip-preview");
+    const badName = await rig.pulumi.run("up --yes --skip-preview");
     expect(badName.output).to.include('The stack name "dev" names no lane');
     await newStack(rig, "issue-7", "true");
-    await rig.pulumiSucceeds("config set maxRunDuration 30");
-    const badConfig = await rig.pulumi("up --yes --skip-preview");
+    await rig.pulumi.succeeds("config set maxRunDuration 30");
+    const badConfig = await rig.pulumi.run("up --yes --skip-preview");
     expect(badConfig.output).to.include("The config key maxRunDuration must be a duration with units");
     expect([badName.code, badConfig.code]).to.not.include(0);
     expect(rig.events("insert")).to.be.empty;

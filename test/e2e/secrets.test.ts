@@ -5,8 +5,7 @@ import { createServer } from "node:http";
 import { join } from "node:path";
 import { buffer } from "node:stream/consumers";
 import { expect } from "chai";
-import { bootGuest, runGuest } from "../support/guest";
-import { sentinel } from "../support/rig";
+import { bootGuest, runGuest, sentinel } from "../support/guest";
 import { scenario } from "../support/scenario";
 
 const PLANTED = "planted-9f8e7d6c5b4a";

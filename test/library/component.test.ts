@@ -2,7 +2,7 @@ import { mkdirSync, renameSync, symlinkSync } from "node:fs";
 import { join } from "node:path";
 import { expect } from "chai";
 import { pathWith } from "../../stacks/engine/toolchain";
-import { ROOT, start } from "../support/rig";
+import { ROOT, start } from "../support/processes";
 import { scenario } from "../support/scenario";
 
 const PROGRAM = `

@@ -5,8 +5,8 @@ import { expect } from "chai";
 import { LaneError, Lanes } from "../../dist/library/operations";
 import { infoOf, OPTION_KEYS } from "../../lanes/settings/options";
 import { ONE_OFF_KEYS } from "../../library/inputs";
-import { bootGuest } from "../support/guest";
-import { ROOT, sentinel } from "../support/rig";
+import { bootGuest, sentinel } from "../support/guest";
+import { ROOT } from "../support/processes";
 import { scenario } from "../support/scenario";
 
 const lanesOn = (rig, more = {}) =>

@@ -2,7 +2,7 @@ import { join } from "node:path";
 import { expect } from "chai";
 import { quote } from "shlex";
 import { cacheFolder } from "../../util/surroundings";
-import { CLI, start } from "../support/rig";
+import { CLI, start } from "../support/processes";
 import { scenario } from "../support/scenario";
 
 const SCRIPT = `#!/bin/bash

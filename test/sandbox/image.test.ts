@@ -3,8 +3,8 @@ import { createServer } from "node:http";
 import { join } from "node:path";
 import { expect } from "chai";
 import { insertBody, metadataItems, runGuest } from "../support/guest";
+import { CLI, start } from "../support/processes";
 import { makeWheel, withImage } from "../support/python";
-import { CLI, start } from "../support/rig";
 import { scenario } from "../support/scenario";
 
 describe("the sandbox's image", () => {

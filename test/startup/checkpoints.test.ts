@@ -1,8 +1,9 @@
 import { join } from "node:path";
 import { expect } from "chai";
 import { bootGuest, runGuest } from "../support/guest";
-import { ROOT, until } from "../support/rig";
+import { ROOT } from "../support/processes";
 import { scenario } from "../support/scenario";
+import { until } from "../support/until";
 
 const TRAINER = join(ROOT, "test/support/trainer.py");
 const LAUNCHER = join(ROOT, "test/support/launcher.py");

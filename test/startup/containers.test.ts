@@ -4,7 +4,8 @@ import { join } from "node:path";
 import { expect } from "chai";
 import { checkpointSchema } from "../../startup/contract/reports";
 import { bootGuest, runGuest } from "../support/guest";
-import { Rig, ROOT } from "../support/rig";
+import { ROOT } from "../support/processes";
+import { Rig } from "../support/rig";
 import { scenario } from "../support/scenario";
 
 /** A sandbox whose guests find these programs first. Each may log its calls in the file `calls` beside it. */

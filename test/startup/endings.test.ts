@@ -3,8 +3,7 @@ import { readFileSync } from "node:fs";
 import { createServer } from "node:http";
 import { join } from "node:path";
 import { expect } from "chai";
-import { bootGuest, runGuest } from "../support/guest";
-import { sentinel } from "../support/rig";
+import { bootGuest, runGuest, sentinel } from "../support/guest";
 import { scenario } from "../support/scenario";
 
 const WORK = "echo partial > partial; echo begun";

@@ -3,8 +3,7 @@ import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { downloadFile, listFiles, uploadFiles } from "@huggingface/hub";
 import { expect } from "chai";
-import { bootGuest, runGuest } from "../support/guest";
-import { sentinel } from "../support/rig";
+import { bootGuest, runGuest, sentinel } from "../support/guest";
 import { scenario } from "../support/scenario";
 
 const HF_TOKEN = "hf_for_the_sandbox";

@@ -2,8 +2,8 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { expect } from "chai";
 import { logs } from "../../stacks/inspect/logs";
 import { bootGuest, runGuest } from "../support/guest";
-import { until } from "../support/rig";
 import { scenario } from "../support/scenario";
+import { until } from "../support/until";
 
 const target = { lane: { issue: 7 } };
 const lines = (count) => Array.from({ length: count }, (_, index) => `${index + 1}\n`).join("");

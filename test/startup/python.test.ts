@@ -5,8 +5,8 @@ import { createServer } from "node:http";
 import { join } from "node:path";
 import { expect } from "chai";
 import { runGuest } from "../support/guest";
+import { ROOT } from "../support/processes";
 import { makeWheel, offline, TOOL_WHEELS, withImage } from "../support/python";
-import { ROOT } from "../support/rig";
 import { scenario } from "../support/scenario";
 
 const toolWheel = (name) => readdirSync(TOOL_WHEELS).findLast((file) => file.startsWith(`${name}-`));

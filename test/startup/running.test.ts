@@ -5,9 +5,10 @@ import { expect } from "chai";
 import { acknowledge } from "../../lanes/lifecycle/claim";
 import { leasePath } from "../../lanes/record/schemas";
 import { guestMetadata } from "../../startup/script";
-import { bootGuest, insertBody, metadataItems, runGuest } from "../support/guest";
-import { Rig, sentinel, until } from "../support/rig";
+import { bootGuest, insertBody, metadataItems, runGuest, sentinel } from "../support/guest";
+import { Rig } from "../support/rig";
 import { scenario } from "../support/scenario";
+import { until } from "../support/until";
 
 describe("the guest at work", () => {
   scenario("the workload has the old dispatcher's environment and paths", async (rig) => {
@@ -77,33 +78,6 @@ describe("the guest at work", () => {
     expect(done.note).to.include("The sentinel issue-7-broken-1.json is not valid");
   });
 
-  scenario("the first blocker by name is the gate, and park stops a workload that has raised one", async (rig) => {
-    const gates = [sentinel("b-1", { gate: "second" }), sentinel("a-1", { gate: "first" })];
-    await bootGuest(rig, `${gates.join("; ")}; sleep 600`);
-    expect(await rig.pollUntil("both", ({ sentinels }) => sentinels.length === 2)).to.include({
-      status: "running",
-      gate: null,
-    });
-    expect(await rig.succeeds("park --issue 7")).to.include({
-      status: "gate",
-      gate: "first",
-      reason: "parked",
-      instance_status: null,
-    });
-  });
-
-  scenario("park refuses while the sentinels are only on the disk", async (rig) => {
-    await rig.fault("store-error", { status: 403 });
-    expect(await runGuest(rig, sentinel("gate-1", { gate: "review" }))).to.include({
-      status: "gate",
-      gate: "review",
-      persist: "failed_uploads",
-    });
-    const refused = await rig.lanes("park --issue 7");
-    expect([refused.code, refused.json.reason]).to.deep.equal([3, "sentinels_not_saved"]);
-    expect(rig.events("delete")).to.be.empty;
-  });
-
   scenario("a hung upload and a lost reply still give one sentinel", async (rig) => {
     await rig.fault("store-hang", { path: "sentinels/", count: 1 });
     await rig.fault("store-lose-reply", { path: "sentinels/", count: 1 });
@@ -114,45 +88,6 @@ describe("the guest at work", () => {
     expect((await rig.poll()).sentinels).to.deep.equal(sentinels);
     expect(rig.events("object").filter(({ name }) => name.includes("sentinels/"))).to.have.length(1);
   });
-
-  scenario("one failed call says nothing of the guest, nor does a quiet log", async (rig) => {
-    await bootGuest(rig, "echo begun; sleep 600");
-    await rig.logged("begun");
-    await rig.fault("api-error", { status: 500, count: 1 });
-    expect(await rig.poll()).to.include({ ok: true, status: "running" });
-    await rig.fault("network-loss", { path: "/computeMetadata/" });
-    const quiet = await rig.pollUntil("a long silence", (result) => result.last_log_mtime_sec_ago > 15);
-    expect(quiet).to.include({ status: "running", pid_alive: true });
-    const waited = await rig.lanes("wait --issue 7 --timeout 1s");
-    expect([waited.code, waited.json.reason]).to.deep.equal([75, "wait_timeout"]);
-  });
-
-  scenario("a silent log with an overrun budget is flagged, and a new attempt starts afresh", async (rig) => {
-    await bootGuest(rig, "echo start; sleep 600", { timeBudgetHours: "0.0003" });
-    const stalled = await rig.pollUntil("a stall", ({ status }) => status === "stalled");
-    expect(stalled).to.include({ stall_reason: "silent_over_budget", ok: true });
-    await rig.succeeds("cancel --issue 7");
-    const next = await bootGuest(rig, "sleep 600", { timeBudgetHours: "1" });
-    expect(await rig.poll()).to.deep.include({
-      status: "running",
-      attempt_id: next.attemptId,
-      stall_reason: null,
-      log_tail_excerpt: "",
-    });
-  });
-
-  scenario(
-    "a wrong clock here does not make a live guest look dead, and its attributes are left alone",
-    async (rig) => {
-      await bootGuest(rig, "echo begun; sleep 600", { heartbeat: "30s" });
-      await rig.logged("begun");
-      await rig.fault("api-error", { status: 429, path: "getGuestAttributes" });
-      const fast = rig.write("fast.js", "const now = Date.now; Date.now = () => now() + 5 * 3_600_000;");
-      const result = await rig.succeeds("poll --issue 7", [], { env: { NODE_OPTIONS: `--require ${fast}` } });
-      expect(result).to.include({ ok: true, status: "running" });
-      expect(result.heartbeat_sec_ago).to.be.below(60);
-    },
-  );
 
   scenario("a quick workload's VM stays until the launch has seen it", async (rig) => {
     const vm = await bootGuest(rig, "true", { acknowledged: false });

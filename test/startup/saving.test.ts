@@ -1,19 +1,10 @@
 import { createHash } from "node:crypto";
-import {
-  appendFileSync,
-  existsSync,
-  mkdirSync,
-  readdirSync,
-  readFileSync,
-  readlinkSync,
-  statSync,
-  symlinkSync,
-} from "node:fs";
+import { appendFileSync, readdirSync, readFileSync, readlinkSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { expect } from "chai";
 import { bootGuest, runGuest } from "../support/guest";
-import { until } from "../support/rig";
 import { scenario } from "../support/scenario";
+import { until } from "../support/until";
 
 const THIRTY_FILES =
   "mkdir -p data/issue_7; for i in {1..30}; do head -c 9000 /dev/zero | tr '\\0' x > data/issue_7/$i.jsonl; done";
@@ -307,33 +298,5 @@ describe("saving", () => {
       "final\n",
     ]);
     expect(stored(rig, vm).filter((name) => name.endsWith("/model"))).to.have.length(1);
-  });
-
-  scenario("fetch writes nothing outside its folder, and finds a damaged file, as finalize does", async (rig) => {
-    const vm = await bootGuest(rig, "echo good > a; echo good > b; mkdir sub; echo good > sub/c");
-    await rig.gone();
-    const manifest = JSON.parse((await rig.bucket.read(`${vm.record}manifest.json`)).body);
-    const entry = manifest.files.find(({ path }) => path === "outputs/a");
-    const escapes = ["../escaped", `${rig.folder}/escaped`, "outputs/../../escaped"];
-    manifest.files.push(...escapes.map((path) => ({ ...entry, path })), {
-      ...entry,
-      path: "raw",
-      rawPath: btoa("../escaped"),
-    });
-    await rig.bucket.writeJson(`${vm.record}manifest.json`, manifest);
-    await rig.bucket.writeJson(`${vm.record}outputs/b`, "damaged");
-    mkdirSync(join(rig.folder, "to/outputs"), { recursive: true });
-    symlinkSync(rig.folder, join(rig.folder, "to/outputs/sub"));
-    symlinkSync(join(rig.folder, "escaped"), join(rig.folder, "to/outputs/a"));
-
-    const { code, json } = await rig.lanes(`fetch --issue 7 --to ${rig.folder}/to`);
-    expect([code, json.ok]).to.deep.equal([3, false]);
-    expect(json.failed.map(({ path }) => path)).to.have.members([...escapes, "raw", "outputs/b", "outputs/sub/c"]);
-    expect(["escaped", "c", "to/outputs/b"].filter((name) => existsSync(join(rig.folder, name)))).to.be.empty;
-    expect(readFileSync(join(rig.folder, "to/outputs/a"), "utf8")).to.equal("good\n");
-    expect((await rig.lanes("finalize --issue 7")).json).to.include({
-      ok: false,
-      reason: "upload_verification_failed",
-    });
   });
 });

@@ -1,10 +1,10 @@
-import { existsSync, lstatSync, mkdirSync, readdirSync, readFileSync, readlinkSync, symlinkSync } from "node:fs";
+import { lstatSync, mkdirSync, readdirSync, readFileSync, symlinkSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { expect } from "chai";
 import { bootGuest, runGuest } from "../support/guest";
-import { until } from "../support/rig";
 import { scenario } from "../support/scenario";
 import { describeTree } from "../support/tree";
+import { until } from "../support/until";
 
 const TREE = `
 mkdir -p out/{checkpoint-24,empty,private,many}; cd out
@@ -86,21 +86,6 @@ describe("outputs as trees", () => {
     const verdict = await runGuest(rig, "true", { stack: "issue-8", input: `a=issue-7/${vm.attemptId}` });
     expect(verdict.note).to.include("lies behind a link");
     expect(readdirSync(outside)).to.deep.equal(["mine"]);
-  });
-
-  scenario("a fetch moves another attempt's files aside, and leaves the user's own alone", async (rig) => {
-    const first = await runGuest(rig, "echo 1 > only-first; ln -s only-first shared; exit 1");
-    rig.write("results/notes.md", "mine");
-    await rig.succeeds("fetch --issue 7 --to results");
-    await rig.gone();
-    await runGuest(rig, "mkdir shared; echo 2 > shared/file");
-    const second = await rig.succeeds("fetch --issue 7 --to results");
-    expect([second.complete, ...codes(second)]).to.deep.equal([true, "earlier_fetch_moved"]);
-    const has = (path) => existsSync(join(rig.cwd, "results", path));
-    expect(["outputs/only-first", "crash_report.json"].filter(has)).to.be.empty;
-    expect(["notes.md", "outputs/shared/file"].filter(has)).to.have.length(2);
-    expect(readlinkSync(join(rig.cwd, "results/earlier", first.attempt_id, "outputs/shared"))).to.equal("only-first");
-    expect(await rig.succeeds("fetch --issue 7 --to results")).to.deep.include({ complete: true, warnings: [] });
   });
 
   scenario(

@@ -1,6 +1,6 @@
 import { join } from "node:path";
 import { expect } from "chai";
-import { ROOT, start } from "../support/rig";
+import { ROOT, start } from "../support/processes";
 
 describe("the guest's logic", () => {
   it("passes its Python unit tests", async () => {

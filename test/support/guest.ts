@@ -82,3 +82,9 @@ export async function runGuest(rig: Rig, workloadCmd: string, options = {}) {
   await bootGuest(rig, workloadCmd, options);
   return rig.ended(options.stack);
 }
+
+/** A shell command that writes a sentinel. */
+export function sentinel(name: string, fields = {}) {
+  const body = JSON.stringify({ sentinel_schema_version: 1, kind: "epm:results", version: 1, ...fields });
+  return `echo '${body}' > "$(dirname "$EPS_LOG_PATH")/issue-$EPS_ISSUE-${name}.json"`;
+}

@@ -3,10 +3,10 @@ import { execFileSync } from "node:child_process";
 import { mkdirSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { dirname, join } from "node:path";
-import { optionsSchema } from "../../lanes/settings/options";
 import { resolveRequest } from "../../lanes/request/request";
+import { optionsSchema } from "../../lanes/settings/options";
+import { BASE_ENV } from "./processes";
 import { pathWithLfs } from "./python";
-import { BASE_ENV } from "./rig";
 
 export const GIT_ENV = {
   GIT_AUTHOR_NAME: "Test",

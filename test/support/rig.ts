@@ -1,21 +1,9 @@
 // A sandbox, a home and a working folder for one test.
-import { execFileSync, spawn } from "node:child_process";
-import { once } from "node:events";
-import {
-  cpSync,
-  existsSync,
-  mkdirSync,
-  mkdtempSync,
-  readdirSync,
-  readFileSync,
-  symlinkSync,
-  writeFileSync,
-} from "node:fs";
+import { execFileSync } from "node:child_process";
+import { existsSync, mkdirSync, mkdtempSync, readFileSync, symlinkSync, writeFileSync } from "node:fs";
 import { rm } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { basename, dirname, join, resolve } from "node:path";
-import { text } from "node:stream/consumers";
-import { setTimeout as sleep } from "node:timers/promises";
 import { expect } from "chai";
 import { injectFault, startSandbox, stopSandbox } from "../../dist/sandbox/control";
 import { connect } from "../../lanes/context";
@@ -25,47 +13,13 @@ import { BUCKET, clientEnvironment, PROJECT } from "../../sandbox/address";
 import { findToolchain, pathWith } from "../../stacks/engine/toolchain";
 import { fetchRecord } from "../../stacks/inspect/fetch";
 import { poll } from "../../stacks/inspect/poll";
+import { diagnostics, readEvents, readSerial } from "./ledger";
+import { BASE_ENV, CLI, ROOT, start } from "./processes";
+import { Pulumi } from "./pulumi";
+import { until } from "./until";
 
-export const ROOT = resolve(__dirname, "../..");
-export const CLI = join(ROOT, "dist/cli/main.js");
 const SITE = { project: PROJECT, bucket: BUCKET };
-const OUTSIDE = /^(LANES_|PULUMI_|GOOGLE_|CLOUDSDK_|GIT_|HF_|NODE_OPTIONS$|NODE_EXTRA_CA_CERTS$)/;
-export const BASE_ENV = {
-  ...Object.fromEntries(Object.entries(process.env).filter(([name]) => !OUTSIDE.test(name))),
-  // Even a command that wrongly skipped the sandbox would find no credentials and no metadata server.
-  METADATA_SERVER_DETECTION: "none",
-  GOOGLE_APPLICATION_CREDENTIALS: "/nonexistent",
-};
 const AUTHOR = ["-c", "user.name=Test", "-c", "user.email=test@example.invalid"];
-
-export async function until(what: string, probe, seconds = 240) {
-  for (const limit = Date.now() + seconds * 1000; Date.now() < limit; await sleep(600)) {
-    const found = await probe();
-    if (found) return found;
-  }
-  throw new Error(`Still waiting for ${what} after ${seconds} s`);
-}
-
-export function start(command: string, args: string[], options) {
-  const child = spawn(command, args, { stdio: ["ignore", "pipe", "pipe"], ...options });
-  const chunks: Buffer[] = [];
-  child.stdout.on("data", (chunk) => chunks.push(chunk));
-  const finished = Promise.all([text(child.stderr), once(child, "close")]).then(([stderr]) => {
-    const bytes = Buffer.concat(chunks);
-    return {
-      code: child.exitCode,
-      bytes,
-      stdout: bytes.toString(),
-      stderr,
-      /** Also checks that the output is exactly one JSON object. */
-      get json() {
-        expect(this.stdout, stderr).to.match(/^\{.*\}\n$/s);
-        return JSON.parse(this.stdout);
-      },
-    };
-  });
-  return Object.assign(finished, { child });
-}
 
 export class Rig {
   readonly folder = mkdtempSync(join(tmpdir(), "lanes-test-"));
@@ -75,6 +29,7 @@ export class Rig {
   /** What a user's shell has. */
   readonly env = { ...BASE_ENV, LANES_HOME: this.home, LANES_SANDBOX: "1" };
   readonly warnings: string[] = [];
+  readonly pulumi = new Pulumi(this);
   address;
   toolchain;
   /** For calling the product in this process, which is much cheaper than starting the CLI. */
@@ -135,60 +90,6 @@ export class Rig {
     return run.json;
   }
 
-  /** Plain Pulumi, in a copy of the built tool, with the environment that `lanes sandbox env` prints. */
-  async pulumi(words: string, exact: string[] = [], more = {}) {
-    const checkout = join(this.folder, "tool");
-    if (!existsSync(checkout)) {
-      for (const name of ["dist", "package.json", "Pulumi.yaml"])
-        cpSync(join(ROOT, name), join(checkout, name), { recursive: true });
-      symlinkSync(join(ROOT, "node_modules"), join(checkout, "node_modules"));
-    }
-    const { toolchain } = this;
-    const env = {
-      ...this.session.env,
-      PATH: pathWith(toolchain, this.env),
-      GOOGLE_APPLICATION_CREDENTIALS: undefined,
-      ...more,
-    };
-    const run = await start(toolchain.pulumi, [...words.split(" "), ...exact, "--non-interactive"], {
-      cwd: checkout,
-      env,
-    });
-    return { code: run.code, stdout: run.stdout, output: run.stdout + run.stderr };
-  }
-
-  async pulumiSucceeds(words: string, exact: string[] = [], more = {}) {
-    const run = await this.pulumi(words, exact, more);
-    expect(run.code, `pulumi ${words}\n${run.output}`).to.equal(0);
-    return run;
-  }
-
-  private get stackFolder() {
-    return join(this.sandbox, "pulumi-state/.pulumi/stacks/lanes");
-  }
-
-  stacks() {
-    const names = existsSync(this.stackFolder) ? readdirSync(this.stackFolder) : [];
-    return names.filter((name) => name.endsWith(".json")).map((name) => name.slice(0, -5));
-  }
-
-  private lockFolder(stack: string) {
-    return join(this.sandbox, "pulumi-state/.pulumi/locks/organization/lanes", stack);
-  }
-
-  locks(stack: string) {
-    const folder = this.lockFolder(stack);
-    return existsSync(folder) ? readdirSync(folder).filter((name) => name.endsWith(".json")) : [];
-  }
-
-  plantLock(stack: string, { minutesOld, ...holder }) {
-    const timestamp = new Date(Date.now() - minutesOld * 60_000).toISOString();
-    this.write(
-      join(this.lockFolder(stack), "planted.json"),
-      JSON.stringify({ pid: 1, username: "ci", timestamp, ...holder }),
-    );
-  }
-
   /** The same cloud, from a machine with an empty home and a backend of its own, whose Pulumi is on its PATH. */
   asSeenFromAnotherMachine() {
     const home = mkdtempSync(join(this.folder, "elsewhere-"));
@@ -210,10 +111,6 @@ export class Rig {
     };
   }
 
-  state(stack: string) {
-    return JSON.parse(readFileSync(join(this.stackFolder, `${stack}.json`), "utf8")).checkpoint.latest;
-  }
-
   fault(name: string, fields = {}) {
     return injectFault(
       this.address,
@@ -222,10 +119,8 @@ export class Rig {
     );
   }
 
-  events(kind?: string) {
-    const path = join(this.sandbox, "events.jsonl");
-    const lines = existsSync(path) ? readFileSync(path, "utf8").split("\n").slice(0, -1) : [];
-    return lines.filter((line) => !kind || line.includes(`"event":"${kind}"`)).map((line) => JSON.parse(line));
+  events(...kinds: string[]) {
+    return readEvents(this.sandbox, ...kinds);
   }
 
   event(kind: string, matches = () => true) {
@@ -233,9 +128,7 @@ export class Rig {
   }
 
   serial(instance = "") {
-    const folder = join(this.sandbox, "serial");
-    const names = readdirSync(folder).filter((name) => name.startsWith(instance));
-    return names.map((name) => readFileSync(join(folder, name), "utf8")).join("");
+    return readSerial(this.sandbox, instance);
   }
 
   poll(stack = "issue-7", attemptId?: string) {
@@ -326,20 +219,6 @@ export class Rig {
   }
 
   diagnostics() {
-    const ledger = this.events()
-      .slice(-25)
-      .map((event) => JSON.stringify({ ...event, body: undefined }).slice(0, 200));
-    return [
-      "Console:",
-      this.serial().slice(-3000),
-      "Ledger:",
-      ...ledger,
-      readFileSync(join(this.sandbox, "sandbox.log"), "utf8"),
-    ].join("\n");
+    return diagnostics(this.sandbox);
   }
-}
-
-export function sentinel(name: string, fields = {}) {
-  const body = JSON.stringify({ sentinel_schema_version: 1, kind: "epm:results", version: 1, ...fields });
-  return `echo '${body}' > "$(dirname "$EPS_LOG_PATH")/issue-$EPS_ISSUE-${name}.json"`;
 }

@@ -2,7 +2,7 @@
 import { cpSync } from "node:fs";
 import { join } from "node:path";
 import { expect } from "chai";
-import { ROOT } from "../support/rig";
+import { ROOT } from "../support/processes";
 import { scenario } from "../support/scenario";
 import { LAST_STEP, PROJECT, readLog, run, tinyModel, TORCHRUN, TRAINER_ENV } from "./trainer";
 

@@ -7,7 +7,7 @@ import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { promisify } from "node:util";
 import { expect } from "chai";
-import { BASE_ENV } from "../support/rig";
+import { BASE_ENV } from "../support/processes";
 
 export const PROJECT = join(__dirname, "project");
 export const LAST_STEP = 40;

@@ -1,9 +1,9 @@
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect } from "chai";
-import { until } from "../support/rig";
+import { until } from "../support/until";
 import { PATIENCE_SECONDS } from "./guest";
-import { inLab, type Lab } from "./lab";
+import { type Lab, inLab } from "./lab";
 
 const ROOT = "/workspace/eps-issue-7";
 const OUTPUT_BYTES = { "model.bin": 12 << 20, "metrics.bin": 1000 };

@@ -1,11 +1,11 @@
-import { execFileSync, spawn, type ChildProcess } from "node:child_process";
+import { type ChildProcess, execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
 import { cpSync, readdirSync, statSync, writeFileSync } from "node:fs";
 import { connect } from "node:net";
 import { join } from "node:path";
 import { createInterface } from "node:readline";
 import { stripVTControlCharacters } from "node:util";
-import { until } from "../support/rig";
+import { until } from "../support/until";
 
 export const IMAGE = process.env.LANES_TEST_VM_IMAGE ?? "";
 /** Enough for a whole life under software emulation on a busy machine. */

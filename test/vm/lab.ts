@@ -3,7 +3,8 @@ import { existsSync, mkdtempSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { checkpointSchema } from "../../startup/contract/reports";
 import { bootGuest, metadataItems } from "../support/guest";
-import { Rig, until } from "../support/rig";
+import { Rig } from "../support/rig";
+import { until } from "../support/until";
 import { Guest } from "./guest";
 import { Registry } from "./registry";
 

@@ -3,8 +3,8 @@ import { mkdtempSync, readFileSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { gunzipSync } from "node:zlib";
 import { expect } from "chai";
+import { ROOT } from "../../support/processes";
 import { shell, withProject } from "../../support/project";
-import { ROOT } from "../../support/rig";
 
 const MAKE = `
 import sys

@@ -6,7 +6,7 @@ import { expect } from "chai";
 import { parse } from "yaml";
 import { jsonSchema } from "../../../library/json-schemas";
 import { readPlan } from "../../../stacks/plan/read";
-import { ROOT } from "../../support/rig";
+import { ROOT } from "../../support/processes";
 
 const HEAD = "issue: 7\ndefaults:\n  intent: eval\n  workloadCmd: run\nlanes:\n";
 const session = { namePrefix: "eps", given: { maxRunDuration: "2h", env: { A: "settings", B: "settings" } } };

@@ -1,8 +1,9 @@
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect } from "chai";
-import { sentinel, until } from "../../support/rig";
+import { sentinel } from "../../support/guest";
 import { scenario } from "../../support/scenario";
+import { until } from "../../support/until";
 
 const writePlan = (rig, lanes, more = {}) =>
   rig.write("plan.yaml", JSON.stringify({ issue: 7, defaults: { intent: "cpu-small" }, lanes, ...more }));
@@ -38,7 +39,7 @@ describe("running a plan", () => {
       const held = await rig.lanes("plan run plan.yaml");
       expect([held.code, held.json.gates], held.stderr).to.deep.equal([10, ["pilot", "doubt"]]);
       expect(states(held.json)).to.include({ "sweep-0-1": "waiting", never: "waiting" });
-      expect([...(await rig.compute.listInstances()), ...rig.stacks()]).to.be.empty;
+      expect([...(await rig.compute.listInstances()), ...rig.pulumi.stacks()]).to.be.empty;
 
       expect((await rig.lanes("plan approve plan.yaml")).json.note).to.include("Name one of: pilot, doubt");
       await rig.succeeds("plan approve plan.yaml pilot --note", [note]);
@@ -130,11 +131,5 @@ describe("running a plan", () => {
       expect(run.stdout).to.include(cause);
     }
     expect(rig.events()).to.be.empty;
-  });
-
-  it("ships a schedule that runs a plan once at a time", () => {
-    expect(readFileSync(join(__dirname, "../../../deploy/lanes-plan@.service"), "utf8")).to.include(
-      "lanes plan run %f --once",
-    );
   });
 });

@@ -1,14 +1,9 @@
-import { readFileSync } from "node:fs";
 import { hostname } from "node:os";
-import { join } from "node:path";
 import { expect } from "chai";
-import { parse } from "yaml";
-import { attemptLabels } from "../../lanes/names";
-import { audit } from "../../stacks/janitor/audit";
-import { judgeOrphanDisk } from "../../stacks/janitor/findings";
-import { bootGuest, insertBody, runGuest } from "../support/guest";
-import { ROOT } from "../support/rig";
-import { scenario } from "../support/scenario";
+import { attemptLabels } from "../../../lanes/names";
+import { audit } from "../../../stacks/janitor/audit";
+import { bootGuest, insertBody, runGuest } from "../../support/guest";
+import { scenario } from "../../support/scenario";
 
 const LIMITS = { maxAgeHours: 192, terminalPhaseMaxAgeMin: 10 };
 const lines = ({ records }) =>
@@ -50,8 +45,8 @@ describe("the janitor", () => {
       ...labels,
       "eps-expires": "1",
     });
-    rig.plantLock("issue-11", { hostname: hostname(), pid: 2 ** 22 + 1, minutesOld: 1 });
-    rig.plantLock("issue-12", { hostname: "elsewhere", minutesOld: 1 });
+    rig.pulumi.plantLock("issue-11", { hostname: hostname(), pid: 2 ** 22 + 1, minutesOld: 1 });
+    rig.pulumi.plantLock("issue-12", { hostname: "elsewhere", minutesOld: 1 });
     await rig.fault("page-size", { items: 2 });
 
     const listed = await rig.lanes("list");
@@ -97,8 +92,8 @@ describe("the janitor", () => {
     expect([
       ...(await rig.compute.listSnapshots()),
       ...(await rig.session.cloud.secrets.list()),
-      ...rig.stacks(),
-      ...rig.locks("issue-11"),
+      ...rig.pulumi.stacks(),
+      ...rig.pulumi.locks("issue-11"),
     ]).to.be.empty;
     expect(await rig.poll("issue-7")).to.include({ reason: "cancelled", persist: "ok" });
     expect(await rig.succeeds("list")).to.include({ sweep_overdue: false });
@@ -150,38 +145,5 @@ describe("the janitor", () => {
       status: "stalled",
       reason: "lookup_failed",
     });
-  });
-
-  it("keeps an orphan disk from the time that it lost its VM", () => {
-    const hoursAgo = (hours) => new Date(Date.now() - hours * 3_600_000).toISOString();
-    const disk = {
-      name: "eps-issue-7",
-      labels: attemptLabels({ issue: 7 }, "att-1"),
-      type: "pd-ssd",
-      sizeGb: 1,
-      creationTimestamp: hoursAgo(200),
-    };
-    const action = (hours) =>
-      judgeOrphanDisk({ ...disk, lastDetachTimestamp: hoursAgo(hours) }, 72 * 3600, Date.now() / 1000).action;
-    expect([action(1), action(73)]).to.deep.equal(["skipped", "would-delete"]);
-  });
-
-  scenario("a snapshot that is about to expire is taken afresh before its disk goes", async (rig) => {
-    await rig.fault("store-error", { status: 403 });
-    const { attempt_id, zone } = await runGuest(rig, "true");
-    await rig.compute.createSnapshot({ zone, name: "eps-issue-7" }, `lanes-${attempt_id}`, { "eps-expires": "1" });
-    const { kept_disk } = await rig.succeeds("cancel --issue 7");
-    expect(Date.parse(kept_disk.expires_at) - Date.now()).to.be.above(71 * 3_600_000);
-  });
-
-  it("ships schedules that run the sweep", () => {
-    const read = (name) => readFileSync(join(ROOT, "deploy", name), "utf8");
-    expect(read("lanes-audit.service")).to.match(/^ExecStart=.*lanes audit --delete/m);
-    expect(read("lanes-audit.timer")).to.include("OnCalendar=hourly");
-    const workflow = parse(read("github-actions-audit.yml"));
-    expect([
-      workflow.on.schedule.length,
-      workflow.jobs.audit.steps.at(-1).run.endsWith("audit --delete"),
-    ]).to.deep.equal([1, true]);
   });
 });

@@ -2,9 +2,9 @@ import { execFileSync } from "node:child_process";
 import { chmodSync, copyFileSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect } from "chai";
-import { answerIn, judgeFile, judgeGpus, judgePython } from "../../stacks/project/doctor/probes";
-import { withSandbox } from "../support/python";
-import { scenario } from "../support/scenario";
+import { ROOT } from "../../../support/processes";
+import { withSandbox } from "../../../support/python";
+import { scenario } from "../../../support/scenario";
 
 const HOST = "projects/lanes-sandbox-host/regions";
 const SMALL = ["smoke_success", "smoke_crash"];
@@ -33,14 +33,14 @@ async function expectNothingLeft(rig) {
     compute.listSnapshots(),
     secrets.list(),
   ]);
-  expect([...left.flat(), ...rig.stacks()]).to.be.empty;
+  expect([...left.flat(), ...rig.pulumi.stacks()]).to.be.empty;
 }
 
 /** A sandbox whose VMs have Docker's stand-in, and a Python without PyTorch. */
 function withDocker(outer, body) {
   const bin = join(outer.folder, "image/bin");
   execFileSync("python3", ["-m", "venv", "--without-pip", join(outer.folder, "image")]);
-  copyFileSync(join(__dirname, "../support/docker.sh"), join(bin, "docker"));
+  copyFileSync(join(ROOT, "test/support/docker.sh"), join(bin, "docker"));
   chmodSync(join(bin, "docker"), 0o755);
   return withSandbox({ PATH: `${bin}:/usr/bin:/bin` }, (rig) =>
     body(rig, () => readFileSync(join(bin, "calls"), "utf8")),
@@ -199,36 +199,5 @@ describe("lanes doctor --smoke --intent", () => {
     expect([found.code, found.having("unknown")]).to.deep.equal([3, ON_INTENT]);
     expect(found.json.smoke_price.worst_case_cost_usd).to.be.null;
     expect(machinesOf(rig)).to.deep.equal(["e2-standard-2", "e2-standard-2"]);
-  });
-});
-
-describe("the answers of the smoke test's probes", () => {
-  const answer = (text, exitCode = 0) => ({ exitCode, lines: text.split("\n") });
-  const python = (gpus) =>
-    answer(`${JSON.stringify({ python: "3.10.12", path: "/usr/bin/python3", torch: "2.9.1", gpus })}\nUserWarning`);
-  const H100 = "GPU 0: NVIDIA H100 80GB HBM3 (UUID: GPU-1)\n  MIG 3g.40gb Device 0: (UUID: MIG-2)";
-
-  it("wants PyTorch to compute on every GPU", () => {
-    expect([0, 7, 8].map((gpus) => judgePython(python(gpus), 8).status)).to.deep.equal(["fail", "fail", "ok"]);
-    expect(judgePython(python(0), 0).status).to.equal("ok");
-    expect(judgePython(answer("", 124), 0).detail).to.include("did not end");
-  });
-
-  it("counts whole GPUs, and not their instances", () => {
-    expect(judgeGpus(answer(H100), 1, "mend").detail).to.equal("nvidia-smi lists 1 of 1 GPUs: NVIDIA H100 80GB HBM3.");
-    expect(judgeGpus(answer(H100), 2, "mend").status).to.equal("fail");
-    expect(judgeGpus(answer("nvidia-smi: not found", 127), 1, "mend").status).to.equal("fail");
-  });
-
-  it("wants the file back as it was written", () => {
-    const statuses = ["abc", "abd", undefined].map(
-      (digest) => judgeFile(answer("abc  random.bin"), digest, "mend").status,
-    );
-    expect(statuses).to.deep.equal(["ok", "fail", "fail"]);
-  });
-
-  it("has no answer from a probe that was cut off", () => {
-    const log = "probe gpus began\nnone\nprobe gpus ended with 9\nprobe python began\n";
-    expect([answerIn(log, "gpus"), answerIn(log, "python")]).to.deep.equal([answer("none", 9), undefined]);
   });
 });

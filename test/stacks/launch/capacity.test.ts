@@ -1,13 +1,13 @@
 import { join } from "node:path";
 import { expect } from "chai";
-import { buildLadder } from "../../lanes/capacity/ladder";
-import { INTENTS } from "../../lanes/capacity/machines";
-import { observeOne } from "../../lanes/state/observe";
-import { optionsSchema } from "../../lanes/settings/options";
-import { announceLaunch } from "../../stacks/launch/result";
-import { bootGuest, runGuest } from "../support/guest";
-import { CLI, start } from "../support/rig";
-import { scenario } from "../support/scenario";
+import { buildLadder } from "../../../lanes/capacity/ladder";
+import { INTENTS } from "../../../lanes/capacity/machines";
+import { optionsSchema } from "../../../lanes/settings/options";
+import { observeOne } from "../../../lanes/state/observe";
+import { announceLaunch } from "../../../stacks/launch/result";
+import { bootGuest, runGuest } from "../../support/guest";
+import { CLI, start } from "../../support/processes";
+import { scenario } from "../../support/scenario";
 
 const tried = ({ rungs_tried }) => rungs_tried.map((each) => `${each.provisioning_model} ${each.zone} ${each.outcome}`);
 
@@ -26,7 +26,9 @@ describe("getting a machine", () => {
     ]);
     expect(result).to.include({ zone: "us-east1-b", provisioning_model: "STANDARD", gpu_count: 2 });
     expect(await rig.bucket.listFolders("issue-7/")).to.deep.equal([`issue-7/${result.attempt_id}/`]);
-    expect(rig.state("issue-7").resources.filter(({ type }) => type === "command:local:Command")).to.have.length(2);
+    expect(rig.pulumi.state("issue-7").resources.filter(({ type }) => type === "command:local:Command")).to.have.length(
+      2,
+    );
   });
 
   scenario("a Spot launch has the 120 s notice where the provider knows the field, and one VM anyway", async (rig) => {
@@ -109,7 +111,7 @@ describe("getting a machine", () => {
       attempt_id: first.json.attempt_id,
     });
     expect(rig.events("insert")).to.have.length(1);
-    expect(rig.state("issue-7").pending_operations ?? []).to.be.empty;
+    expect(rig.pulumi.state("issue-7").pending_operations ?? []).to.be.empty;
   });
 
   scenario("a request that stays queued is withdrawn before the next rung is tried", async (rig) => {
@@ -204,7 +206,7 @@ describe("getting a machine", () => {
     expect(ladder.map(({ machine_type }) => machine_type)).to.not.include("a2-highgpu-1g");
     expect([ladder[0].hourly_usd, worst_case_cost_usd, workload_dispatched]).to.deep.equal([5.1399, 51.399, false]);
     expect((await rig.launch("--issue 7 --region mars-north1", "true")).json.note).to.include("no region mars-north1");
-    expect([...rig.events(), ...rig.stacks()]).to.be.empty;
+    expect([...rig.events(), ...rig.pulumi.stacks()]).to.be.empty;
   });
 
   scenario("every rung of every intent is a declaration that Compute Engine takes", async (rig) => {

@@ -1,7 +1,7 @@
 import { existsSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect } from "chai";
-import { scenario } from "../support/scenario";
+import { scenario } from "../../../support/scenario";
 
 const [RECORDS, STATE] = ["lanes-sandbox-lanes-records", "lanes-sandbox-lanes-state"];
 const ACCOUNT = "lanes-vm@lanes-sandbox.iam.gserviceaccount.com";
@@ -65,7 +65,7 @@ describe("lanes init", () => {
     const writes = rig.events("object").filter(isState);
     expect(writes.length).to.be.above(1);
     for (const [index, { t }] of writes.slice(1).entries()) expect(t - writes[index].t).to.be.at.least(990);
-    expect(rig.stacks()).to.be.empty;
+    expect(rig.pulumi.stacks()).to.be.empty;
     expect(await rig.succeeds("finalize --issue 7")).to.include({ stack_removed: true });
     expect(rig.events("object-delete").some(isState)).to.be.true;
   });

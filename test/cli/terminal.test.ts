@@ -1,0 +1,48 @@
+import { expect } from "chai";
+import { join as commandLine } from "shlex";
+import { bootGuest, runGuest } from "../support/guest";
+import { CLI, start } from "../support/processes";
+import { scenario } from "../support/scenario";
+
+describe("cost, and output for a terminal", () => {
+  scenario(
+    "cost adds up by issue, lane and attempt, at the user's prices, and a terminal gets progress and tables",
+    async (rig) => {
+      await Promise.all([
+        runGuest(rig, "sleep 2", { stack: "issue-7-a" }),
+        runGuest(rig, "exit 1", { stack: "issue-7-b" }),
+        runGuest(rig, "true", { stack: "issue-8" }),
+      ]);
+      rig.write("lanes.yaml", "prices:\n  e2-standard-2: 3600\n");
+      const { issues, usd, prices_as_of } = await rig.succeeds("cost --issue 7");
+      const [a, b] = issues[0].lanes;
+      expect([issues.length, a.lane, b.attempts[0].status, prices_as_of]).to.deep.equal([
+        1,
+        "issue-7-a",
+        "dead",
+        "2026-09",
+      ]);
+      expect(a.usd.work).to.be.at.least(2).and.closeTo(a.attempts[0].seconds.work, 0.6);
+      expect(usd.total).to.be.closeTo(a.usd.total + b.usd.total, 0.001);
+
+      const onTerminal = async (words) => {
+        const line = commandLine([process.execPath, CLI, ...words.split(" ")]);
+        return (
+          await start(
+            "python3",
+            ["-c", "import pty, sys; pty.spawn(['sh', '-c', 'stty cols 120 rows 40; ' + sys.argv[1]])", line],
+            { cwd: rig.cwd, env: rig.env },
+          )
+        ).stdout;
+      };
+      expect(await onTerminal("cost"))
+        .to.match(/│ +issue-7-a +│/)
+        .and.not.include('"ok"');
+      await bootGuest(rig, "printf '\\033]0;title\\007epoch 1\\n'; sleep 600", { stack: "issue-9" });
+      await rig.logged("epoch", "issue-9");
+      expect(await onTerminal("wait --issue 9 --timeout 2s"))
+        .to.match(/[⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏] \d+s issue-9: workload/)
+        .and.not.include("\x1b]0;");
+    },
+  );
+});
