@@ -1,3 +1,5 @@
+// Durations are parsed here because the usual packages guess: parse-duration and timestring read `1,5h` as 15 hours
+// and accept `30` without a unit, and ms cannot read `1d12h`. A wrong guess would keep a paid VM running.
 import { LaneError } from "./errors";
 
 const UNITS: [RegExp, number][] = [
@@ -27,7 +29,7 @@ export function formatDuration(seconds: number): string {
   return parts.join("") || "0s";
 }
 
-/** For a duration that is no option, such as a time-out. `name` is how the caller gave it. */
+/** Parses a duration that is not a launch option, such as a time-out. `name` is what the error message calls it. */
 export function secondsIn(name: string, given: string | undefined): number | undefined {
   if (given === undefined) return undefined;
   const seconds = parseDuration(String(given));

@@ -1,7 +1,8 @@
+// Reads lanes.yaml and plans, and tells on which line a key stands.
 import type * as Yaml from "yaml";
 import { LaneError } from "../errors";
 import { lineAt, readUserText } from "./text";
-import { checkNesting, expandAndCheck, syntaxFault, YamlFault } from "./yaml-checks";
+import { checkDocument, describeError } from "./yaml-checks";
 
 export interface YamlFile {
   values: Record<string, unknown>;
@@ -23,23 +24,18 @@ export const withoutUnset = (
     ),
   );
 
-function parseMapping(yaml: typeof Yaml, source: string): { root?: Yaml.YAMLMap; values: object } {
-  checkNesting(yaml, source);
+function parseMapping(yaml: typeof Yaml, source: string): { document: Yaml.Document; values: object } {
   const options = { schema: "failsafe", merge: true, uniqueKeys: false, prettyErrors: false };
   const document = yaml.parseDocument(source, options);
-  const [error] = document.errors;
-  if (error) throw syntaxFault(source, error);
-  expandAndCheck(yaml, document);
-  const root = document.contents;
-  if (!root || (yaml.isScalar(root) && !root.value)) return { values: {} };
-  if (!yaml.isMap(root))
-    throw new YamlFault("it must be a mapping, with lines of the form `key: value`", root.range[0]);
-  return { root, values: document.toJS() as object };
+  checkDocument(yaml, document);
+  return { document, values: (document.toJS() || {}) as object };
 }
 
-/** Reads a mapping that a person wrote. Every scalar stays text, so that a branch `1.10` or a value `no` is not changed. */
-export function readYamlFile(path: string, reason: string): YamlFile {
-  const source = readUserText(path, reason);
+/**
+ * Parses a mapping that a person wrote. Every scalar stays text, so that a branch `1.10` or a value `no` is not changed.
+ * `path` is only for messages.
+ */
+export function parseYaml(source: string, path: string, reason: string): YamlFile {
   // eslint-disable-next-line @typescript-eslint/no-require-imports -- loaded only when there is a file, to keep poll quick
   const yaml = require("yaml") as typeof Yaml;
   const { isMap, isScalar } = yaml;
@@ -47,15 +43,14 @@ export function readYamlFile(path: string, reason: string): YamlFile {
   try {
     parsed = parseMapping(yaml, source);
   } catch (error) {
-    const place = error instanceof YamlFault ? ` at line ${lineAt(source, error.offset)}` : "";
-    const advice = error instanceof YamlFault && error.advice ? ` ${error.advice}.` : "";
-    throw new LaneError(reason, `${path}: ${(error as Error).message}${place}.${advice}`);
+    throw new LaneError(reason, `${path}: ${describeError(error as Error, source)}`);
   }
   const find = (keys: PropertyKey[]): { node: unknown; offset: number } => {
-    let [node, offset]: [unknown, number] = [parsed.root, 0];
+    let [node, offset]: [unknown, number] = [parsed.document.contents, 0];
     for (const key of keys) {
       const pair = isMap(node) ? node.items.find((item) => isScalar(item.key) && item.key.value === key) : undefined;
-      [node, offset] = [pair?.value, (isScalar(pair?.key) ? pair.key.range?.[0] : undefined) ?? offset];
+      node = pair?.value;
+      offset = (isScalar(pair?.key) ? pair.key.range?.[0] : undefined) ?? offset;
     }
     return { node, offset };
   };
@@ -66,3 +61,6 @@ export function readYamlFile(path: string, reason: string): YamlFile {
   const locate = (...keys: PropertyKey[]): string => `${path}, line ${lineAt(source, find(keys).offset)}`;
   return { values: withoutUnset(parsed.values, isQuoted), locate, isQuoted };
 }
+
+export const readYamlFile = (path: string, reason: string): YamlFile =>
+  parseYaml(readUserText(path, reason), path, reason);
