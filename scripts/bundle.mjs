@@ -14,7 +14,10 @@ const onlyBundled = {
     ),
 };
 
-/** Zod's sixty other languages are half of its size. */
+/**
+ * Leaves out zod's translations, which Lanes never selects and which add about 5% to a command's start-up. If zod moves
+ * the file, nothing matches and the bundle is only larger. test/scripts/bundle.test.ts notices that.
+ */
 const englishOnly = {
   name: "english-only",
   setup: ({ onLoad }) =>

@@ -1,22 +1,28 @@
-// Two thirds of the time that @pulumi/pulumi takes to load goes to TypeScript and npm's libraries, for serializing
-// functions, which no lane does. Lanes' own programs import this file first, so that those load only when called.
+// Makes @pulumi/pulumi load in about a third of the time. The rest goes to TypeScript and to npm's libraries, which the
+// SDK needs only to serialize functions, and no lane does that. Lanes' own programs import this file before the SDK. It
+// puts stand-ins for two of the SDK's modules in Node's cache, and each loads the real module when it is first called.
 import Module from "node:module";
+import { version } from "@pulumi/pulumi/version";
 
+/** The stand-ins depend on the SDK's internals, so any other version is left alone, and only loads more slowly. */
+const TESTED_VERSION = "3.248.0";
+/** Every export of each module. */
 const DEFERRED = {
   serializeClosure: ["serializeFunction", "serializeFunctionAsync"],
   codePaths: ["computeCodePaths", "findWorkspaceRoot"],
 };
 
-type Functions = Record<string, (...args: unknown[]) => unknown>;
-
-for (const [file, names] of Object.entries(DEFERRED)) {
+function defer(file: string, names: string[]): void {
   const path = require.resolve(`@pulumi/pulumi/runtime/closure/${file}`);
   const standIn = new Module(path);
-  const load = (): Functions => {
+  const call = (name: string, args: unknown[]): unknown => {
     if (require.cache[path] === standIn) delete require.cache[path];
-    return Module.createRequire(path)(path) as Functions;
+    const real = Module.createRequire(path)(path) as Record<string, unknown>;
+    return (real[name] as (...args: unknown[]) => unknown)(...args);
   };
   standIn.loaded = true;
-  standIn.exports = Object.fromEntries(names.map((name) => [name, (...args: unknown[]) => load()[name]?.(...args)]));
+  standIn.exports = Object.fromEntries(names.map((name) => [name, (...args: unknown[]) => call(name, args)]));
   require.cache[path] ??= standIn;
 }
+
+if (version === TESTED_VERSION) for (const [file, names] of Object.entries(DEFERRED)) defer(file, names);
