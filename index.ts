@@ -1,6 +1,7 @@
 // The Pulumi program: one stack, one lane.
 import "./lanes/component/lean-sdk";
 import * as pulumi from "@pulumi/pulumi";
+import type { LaneConfig } from "./lanes/component/declaration";
 import { readHandoff } from "./lanes/component/handoff";
 import { failProgram, LaneResource } from "./lanes/component/resource";
 import { parseStackName } from "./lanes/names";
@@ -14,17 +15,15 @@ function configLayer(folder: string): Layer {
   return { values, describe: (key) => `The config key ${key}`, folder };
 }
 
+function readConfig(): LaneConfig {
+  const folder = PACKAGE_ROOT;
+  const { options } = resolveSettings([configLayer(folder), variableLayer(process.env, folder), fileLayer(folder)]);
+  return { lane: parseStackName(pulumi.getStack()), options, folder };
+}
+
 function declareLane(): LaneResource {
   try {
-    const handoff = readHandoff(process.env);
-    const folder = handoff?.folder ?? PACKAGE_ROOT;
-    const layers = [configLayer(folder), variableLayer(process.env, folder), ...(handoff ? [] : [fileLayer(folder)])];
-    return new LaneResource("lane", {
-      lane: parseStackName(pulumi.getStack()),
-      options: resolveSettings(layers).options,
-      folder,
-      handoff,
-    });
+    return new LaneResource("lane", readHandoff(process.env) ?? readConfig());
   } catch (error) {
     return failProgram(error);
   }

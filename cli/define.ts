@@ -1,14 +1,10 @@
 // What every command has in common: its flags, and how its result or failure is printed.
 import { Option, type Command } from "commander";
-import { checkIssue } from "../lanes/names";
-import { flagOf, infoOf, OPTION_KEYS, type OptionKey } from "../lanes/settings/options";
-import type { Outcome } from "../stacks/session";
-import { secondsIn } from "../util/duration";
-import { failureOutcome, print, say, type Render } from "./output";
-import type { Flags } from "./session";
-
-/** A command that prints its own stream returns nothing. */
-export type Action = (flags: Flags, args: string[]) => Promise<Outcome | undefined>;
+import { laneError } from "../lanes/errors";
+import { flagOf, infoOf, keysIn, type OptionKey } from "../lanes/settings/options";
+import { Lanes } from "../library/operations";
+import { libraryFor, unlessInterrupted, type Flags } from "./library";
+import { print, printFailure, type Printing } from "./output";
 
 const collect = (value: string, earlier: string[] = []): string[] => [...earlier, value];
 
@@ -25,8 +21,6 @@ export function addOptions(command: Command, keys: OptionKey[]): Command {
   }
   return command;
 }
-
-export const keysIn = (scope: string): OptionKey[] => OPTION_KEYS.filter((key) => infoOf(key).scope === scope);
 
 export function withSite(command: Command): Command {
   return addOptions(command.optionsGroup("Where:"), keysIn("site"))
@@ -46,11 +40,6 @@ export function withLane(command: Command, { existing = true } = {}): Command {
   return command;
 }
 
-export const secondsFlag = (flags: Flags, key: string): number | undefined =>
-  secondsIn(flagOf(key), flags[key] as string | undefined);
-
-export const issueFlag = ({ issue }: Flags): number | undefined => checkIssue(issue as string | undefined);
-
 export function withExamples(command: Command, examples: string[]): Command {
   return command.addHelpText(
     "after",
@@ -58,19 +47,34 @@ export function withExamples(command: Command, examples: string[]): Command {
   );
 }
 
-export function define(
+export interface Definition<Result, Args> extends Printing<Result> {
+  examples: string[];
+  /** A command that prints its own stream gives nothing. */
+  run: (lanes: Lanes, args: Args, operands: string[]) => Promise<Result | undefined>;
+  /** Its standard output is not JSON, so neither is a failure. */
+  ownStream?: boolean;
+  /** More fields for a failure's result. */
+  onFailure?: object;
+}
+
+export function define<Result extends object, Args = never>(
   command: Command,
-  examples: string | string[],
-  action: Action,
-  more: { render?: Render; ownStream?: boolean; onFailure?: object } = {},
+  definition: Definition<Result, Args>,
 ): void {
-  withExamples(command, [examples].flat()).action(async () => {
+  withExamples(command, definition.examples).action(async () => {
     const flags: Flags = command.opts();
+    const json = !definition.ownStream && wantsJson(flags.json);
+    const run = async (): Promise<void> => {
+      const namesLane = command.options.some(({ long }) => long === "--lane-suffix");
+      if (namesLane && flags.issue === undefined && flags.handleFile === undefined)
+        throw laneError("usage", "--issue is missing.");
+      const { lanes, args } = libraryFor<Args>(flags);
+      const result = await definition.run(lanes, args, command.args);
+      if (result) await print(result, json, definition);
+    };
     const issue = /^\d+$/.test(String(flags.issue)) ? Number(flags.issue) : null;
-    const outcome = await action(flags, command.args).catch((error: unknown) =>
-      failureOutcome(error, { issue, ...more.onFailure }),
-    );
-    if (outcome?.result.reason === "unexpected") say(String(outcome.result.detail));
-    if (outcome) await print(outcome, !more.ownStream && wantsJson(flags.json), more.render);
+    await run()
+      .catch(unlessInterrupted)
+      .catch((error: unknown) => printFailure(error, { issue, ...definition.onFailure }, json));
   });
 }

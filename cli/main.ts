@@ -2,7 +2,7 @@
 import { CommanderError } from "commander";
 import { laneError } from "../lanes/errors";
 import { wantsJson } from "./define";
-import { failureOutcome, print } from "./output";
+import { printFailure } from "./output";
 import { buildProgram } from "./program";
 
 const program = buildProgram();
@@ -20,5 +20,5 @@ void program.parseAsync().catch(async (error: unknown) => {
     (error.code === "commander.help" ? "a command is missing" : error.message.replace(/^error: |\.$/g, ""));
   const failure = problem ? laneError("usage", `${problem}. See --help.`) : error;
   const fields = process.argv[2] === "launch" ? { workload_dispatched: false } : {};
-  await print(failureOutcome(failure, { issue: null, ...fields }), wantsJson(process.argv.includes("--json")));
+  await printFailure(failure, { issue: null, ...fields }, wantsJson(process.argv.includes("--json")));
 });

@@ -1,23 +1,28 @@
 import { once } from "node:events";
 import type { LogUpdate } from "log-update";
 import { asLaneError } from "../lanes/errors";
-import type { Outcome } from "../stacks/session";
+import { REASONS } from "../lanes/reasons";
+import { stopwatch } from "../util/clock";
 import { formatDuration } from "../util/duration";
 import { EXIT } from "../util/errors";
 
-export type Render = (result: Record<string, unknown>) => string | Promise<string>;
+export interface Printing<Result> {
+  /** For a person at a terminal. */
+  render?: (result: Result) => string | Promise<string>;
+  /** @default 0 */
+  exitCode?: (result: Result) => number;
+}
 
 /** A workload's text must not be able to move the cursor or retitle the window. */
 export const printable = (text: string): string => text.replace(/[^\P{Cc}\n\t]/gu, "\uFFFD");
 
 const SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏";
-const startedAt = Date.now();
+const elapsed = stopwatch();
 let live: { text: string; draw: LogUpdate; timer: NodeJS.Timeout } | undefined;
 
 function redraw(): void {
-  const elapsed = Date.now() - startedAt;
   live?.draw(
-    `${SPINNER[Math.floor(elapsed / 120) % SPINNER.length]} ${formatDuration(elapsed / 1000)}${live.text.startsWith("┌") ? "\n" : " "}${live.text}`,
+    `${SPINNER[Math.floor(elapsed() * 8) % SPINNER.length]} ${formatDuration(elapsed())}${live.text.startsWith("┌") ? "\n" : " "}${live.text}`,
   );
 }
 
@@ -27,7 +32,7 @@ export function showProgress(text: string): void {
   if (!live) {
     // eslint-disable-next-line @typescript-eslint/no-require-imports -- loaded only on a terminal, to keep poll quick
     const { stderr: draw } = require("log-update") as { stderr: LogUpdate };
-    live = { text, draw, timer: setInterval(redraw, 120).unref() };
+    live = { text, draw, timer: setInterval(redraw, 125).unref() };
   }
   live.text = printable(text);
 }
@@ -46,42 +51,35 @@ export function say(message: string): void {
 
 export const warn = (message: string): void => say(`WARNING: ${message}`);
 
-export async function writeOut(bytes: Buffer | string): Promise<void> {
+export async function writeOut(bytes: Uint8Array | string): Promise<void> {
   if (!process.stdout.write(bytes)) await once(process.stdout, "drain");
 }
 
+/** Exactly one JSON object, unless a person is reading. A failure's note also goes to stderr. */
+export async function print<Result extends object>(
+  result: Result,
+  json: boolean,
+  { render, exitCode }: Printing<Result>,
+): Promise<void> {
+  endProgress();
+  process.exitCode = exitCode?.(result) ?? EXIT.ok;
+  const { ok, note } = result as { ok?: boolean; note?: string };
+  if (ok === false) say(`ERROR: ${note}`);
+  if (json) await writeOut(`${JSON.stringify(result)}\n`);
+  else if (render) await writeOut(`${printable(await render(result))}\n`);
+}
+
 /** In the old dispatcher's two forms: one for what users can act on, one for a fault in the tool. */
-export function failureOutcome(error: unknown, fields: Record<string, unknown>): Outcome {
+export function printFailure(error: unknown, fields: object, json: boolean): Promise<void> {
   const known = asLaneError(error);
   if (known) {
     const { exitCode = EXIT.refused, failureClass = "code", fields: more } = known.details;
-    return {
-      result: {
-        ok: false,
-        ...fields,
-        status: "blocked",
-        failure_class: failureClass,
-        reason: known.reason,
-        note: known.message,
-        ...more,
-      },
-      exitCode,
-    };
+    const refusal = { status: "blocked", failure_class: failureClass, reason: known.reason, note: known.message };
+    return print({ ok: false, ...fields, ...refusal, ...more }, json, { exitCode: () => exitCode });
   }
   const { name, message, stack } = error instanceof Error ? error : new Error(String(error));
   const note = `Lanes itself failed: ${message}. It is safe to run the command again.`;
-  return {
-    result: { ok: false, ...fields, reason: "unexpected", note, exception: name, detail: stack },
-    exitCode: EXIT.unexpected,
-  };
-}
-
-/** Exactly one JSON object, unless a person is reading. A failure's note also goes to stderr. */
-export async function print({ result, exitCode = EXIT.ok }: Outcome, json: boolean, render?: Render): Promise<void> {
-  endProgress();
-  process.exitCode = exitCode;
-  if (result.ok === false) say(`ERROR: ${String(result.note)}`);
-  if (json) await writeOut(`${JSON.stringify(result)}\n`);
-  else if (render && result.status !== "blocked" && result.reason !== "unexpected")
-    await writeOut(`${printable(await render(result))}\n`);
+  say(String(stack));
+  const result = { ok: false, ...fields, reason: "unexpected", note, exception: name, detail: stack };
+  return print(result, json, { exitCode: () => REASONS.unexpected.exitCode });
 }

@@ -1,11 +1,13 @@
 import { Command } from "commander";
 import { TOOL_VERSION } from "../util/package";
 import { defineCompletionCommands } from "./commands/completion";
-import { defineSeeingCommands } from "./commands/fleet";
-import { defineLaneCommands } from "./commands/lane";
+import { defineFleetCommands } from "./commands/fleet";
+import { defineInspectCommands } from "./commands/inspect";
+import { defineLaunch } from "./commands/launch";
 import { definePlanCommands } from "./commands/plan";
 import { defineProjectCommands } from "./commands/project";
 import { defineSandboxCommands } from "./commands/sandbox";
+import { defineTeardownCommands } from "./commands/teardown";
 import { withExamples } from "./define";
 
 /** The whole tree of commands. A usage error is thrown, not printed. */
@@ -16,9 +18,11 @@ export function buildProgram(): Command {
     .enablePositionalOptions()
     .exitOverride()
     .configureOutput({ outputError: () => undefined });
-  defineLaneCommands(program);
+  defineLaunch(program);
+  defineInspectCommands(program);
+  defineTeardownCommands(program);
+  defineFleetCommands(program);
   definePlanCommands(program);
-  defineSeeingCommands(program);
   defineProjectCommands(program);
   defineSandboxCommands(program);
   defineCompletionCommands(program);

@@ -1,11 +1,16 @@
 // Results as a person at a terminal sees them.
-import { PARTS } from "../lanes/state/cost";
-import type { AuditRecord } from "../stacks/janitor/findings";
-import type { Sentinel } from "../startup/contract/reports";
+import { PARTS, type AttemptCost } from "../lanes/state/cost";
+import type { CostResult } from "../stacks/fleet/cost";
+import type { ListResult } from "../stacks/fleet/list";
+import type { PollResult } from "../stacks/inspect/poll";
+import type { AuditResult } from "../stacks/janitor/audit";
+import type { DryRunResult } from "../stacks/launch/dry-run";
+import type { LaunchResult } from "../stacks/launch/ladder-walk";
+import type { PlanResult } from "../stacks/plan/report";
+import type { DoctorResult } from "../stacks/project/doctor/doctor";
+import type { RescueResult } from "../stacks/teardown/rescue";
+import type { TeardownResult } from "../stacks/teardown/teardown";
 import { formatDuration } from "../util/duration";
-import type { Render } from "./output";
-
-type Row = Record<string, unknown>;
 
 const cell = (value: unknown): string =>
   value === null || value === undefined ? "" : typeof value === "string" ? value : JSON.stringify(value);
@@ -17,18 +22,17 @@ async function table(head: string[], rows: unknown[][]): Promise<string> {
   return drawn.toString();
 }
 
-const pairs = (result: Row, keys: string[]): string[] =>
+const line = (name: string, text: string): string => `${name.replaceAll("_", " ").padEnd(20)}${text}`;
+
+/** One line for each of these fields that has a value. */
+export const fields = <Result>(result: Result, keys: (keyof Result & string)[]): string =>
   keys
     .filter((key) => cell(result[key]) !== "")
-    .map((key) => `${key.replaceAll("_", " ").padEnd(20)}${cell(result[key])}`);
+    .map((key) => line(key, cell(result[key])))
+    .join("\n");
 
-export const fields =
-  (...keys: string[]): Render =>
-  (result) =>
-    pairs(result, keys).join("\n");
-
-export const verdict: Render = (result) => {
-  const keys = [
+export function verdict(result: PollResult | TeardownResult | RescueResult): string {
+  const facts = fields(result, [
     "lane",
     "attempt_id",
     "status",
@@ -42,72 +46,47 @@ export const verdict: Render = (result) => {
     "instance_status",
     "record_url",
     "note",
-  ];
-  const sentinels = ((result.sentinels ?? []) as Sentinel[]).map(
-    ({ name, note }) => `${"sentinel".padEnd(20)}${name} ${cell(note)}`,
-  );
-  const missing = ((result.missing ?? []) as Row[]).map(
-    ({ path, reason }) => `${"missing".padEnd(20)}${cell(path)}: ${cell(reason)}`,
-  );
+  ]);
+  const sentinels = (result.sentinels ?? []).map(({ name, note }) => line("sentinel", `${name} ${cell(note)}`));
+  const missing = (result.missing ?? []).map(({ path, reason }) => line("missing", `${path}: ${reason}`));
   const tail =
-    result.log_tail_excerpt && result.phase !== "teardown"
-      ? ["", cell(result.log_tail_excerpt).replaceAll("\r", "\n")]
-      : [];
-  return [...pairs(result, keys), ...sentinels, ...missing, ...tail].join("\n");
-};
+    result.log_tail_excerpt && !("stack_removed" in result) ? ["", result.log_tail_excerpt.replaceAll("\r", "\n")] : [];
+  return [facts, ...sentinels, ...missing, ...tail].join("\n");
+}
 
-async function ladder(result: Row): Promise<string> {
-  const rows = (result.ladder as Row[]).map((rung) => [
+export async function ladder(result: DryRunResult): Promise<string> {
+  const rows = result.ladder.map((rung) => [
     rung.machine_type,
     rung.provisioning_model,
     rung.zone,
     rung.gpu_count,
     rung.hourly_usd,
-    formatDuration(Number(rung.max_run_seconds)),
+    formatDuration(rung.max_run_seconds),
     rung.worst_case_cost_usd,
   ]);
-  const drawn = await table(
-    ["machine", "model", "zone", "GPUs", "USD/h at most", "run limit", "worst case, USD"],
-    rows,
-  );
-  return `${drawn}\nNothing was created.`;
+  const head = ["machine", "model", "zone", "GPUs", "USD/h at most", "run limit", "worst case, USD"];
+  return `${await table(head, rows)}\nNothing was created.`;
 }
 
-export const launched: Render = (result) => {
-  if (result.dry_run) return ladder(result);
-  if ("status" in result) return verdict(result);
-  return pairs(result, [
-    "lane",
-    "outcome",
-    "workload_dispatched",
-    "attempt_id",
-    "record_url",
-    "handle_sidecar_path",
-  ]).join("\n");
-};
+export const launched = (result: LaunchResult): string =>
+  fields(result, ["lane", "outcome", "workload_dispatched", "attempt_id", "record_url", "handle_sidecar_path"]);
 
-export const lanes: Render = (result) => {
-  const rows = (result.lanes as Row[]).map((lane) => {
-    const kept = [lane.kept_disk, ...(lane.earlier_kept_disks as unknown[])]
-      .filter(Boolean)
-      .map((disk) => (disk as Row).expires_at);
-    return [
-      lane.lane,
-      lane.status,
-      lane.gate ?? lane.reason ?? lane.progress ?? lane.current_phase,
-      lane.instance_status ?? (lane.attempt_id ? "gone" : "unknown"),
-      lane.machine_type,
-      lane.attempt_id,
-      kept.join("\n"),
-    ];
-  });
+export function lanes(result: ListResult): string | Promise<string> {
+  const rows = result.lanes.map((lane) => [
+    lane.lane,
+    lane.status,
+    lane.gate ?? lane.reason ?? lane.progress ?? lane.current_phase,
+    lane.instance_status ?? (lane.attempt_id ? "gone" : "unknown"),
+    lane.machine_type,
+    lane.attempt_id,
+    [lane.kept_disk, ...lane.earlier_kept_disks].flatMap((disk) => disk?.expires_at ?? []).join("\n"),
+  ]);
   return rows.length > 0
     ? table(["lane", "status", "detail", "VM", "machine", "attempt", "disk kept until"], rows)
     : "No lanes.";
-};
+}
 
-export const audit: Render = async (result) => {
-  const records = result.records as AuditRecord[];
+export async function audit({ records, billing, hourly_usd }: AuditResult): Promise<string> {
   const rows = records.map((each) => [
     each.kind,
     each.name,
@@ -119,50 +98,58 @@ export const audit: Render = async (result) => {
     each.hourly_usd,
   ]);
   const total =
-    result.billing === 0
-      ? "Nothing is billing."
-      : `Billing: ${cell(result.billing)}, at about $${Number(result.hourly_usd).toFixed(2)} an hour.`;
+    billing === 0 ? "Nothing is billing." : `Billing: ${billing}, at about $${hourly_usd.toFixed(2)} an hour.`;
   return rows.length > 0
     ? `${await table(["kind", "name", "status", "age", "class", "reason", "action", "USD/h"], rows)}\n${total}`
     : total;
-};
+}
 
-export function planTable(result: Row): Promise<string> {
-  const rows = (result.lanes as Row[]).map((lane) => {
+export function planTable(result: PlanResult): Promise<string> {
+  const rows = result.lanes.map((lane) => {
     const detail =
       lane.state === "waiting"
-        ? `for ${(lane.needs as string[]).join(", ").slice(0, 40)}`
+        ? `for ${lane.needs.join(", ").slice(0, 40)}`
         : (lane.gate ?? lane.reason ?? lane.progress ?? lane.current_phase);
-    return [lane.name, lane.state, detail, (lane.attempts as string[]).length, Number(lane.cost_usd).toFixed(2)];
+    return [lane.name, lane.state, detail, lane.attempts.length, lane.cost_usd.toFixed(2)];
   });
   return table(["lane", "state", "detail", "tries", "USD"], rows);
 }
 
-export const plan: Render = async (result) => {
-  const notes = (result.lanes as Row[]).flatMap(({ name, state, note, sentinels }) => {
-    const said =
-      state === "gate"
-        ? (sentinels as Sentinel[]).filter((each) => each.blocks_pipeline).map((each) => each.note)
-        : [note];
-    return ["gate", "failed", "lost", "refused", "unsaved"].includes(cell(state))
-      ? said.map((text) => `${cell(name)}: ${cell(text)}`)
+export async function plan(result: PlanResult): Promise<string> {
+  const notes = result.lanes.flatMap(({ name, state, note, sentinels }) => {
+    const said = state === "gate" ? sentinels.filter((each) => each.blocks_pipeline).map((each) => each.note) : [note];
+    return ["gate", "failed", "lost", "refused", "unsaved"].includes(state)
+      ? said.map((text) => `${name}: ${cell(text)}`)
       : [];
   });
-  return [await planTable(result), ...notes, `Plan: ${cell(result.status)}. ${cell(result.note)}`.trim()].join("\n");
-};
+  return [await planTable(result), ...notes, `Plan: ${result.status}. ${cell(result.note)}`.trim()].join("\n");
+}
 
-export const cost: Render = async (result) => {
-  const line = (name: string, { usd }: Row): unknown[] => [
+export async function cost(result: CostResult): Promise<string> {
+  const row = (name: string, { usd }: Pick<AttemptCost, "usd">): string[] => [
     name,
-    ...[...PARTS, "total"].map((part) => (usd ? Number((usd as Row)[part]).toFixed(2) : "?")),
+    ...[...PARTS, "total" as const].map((part) => usd?.[part].toFixed(2) ?? "?"),
   ];
-  const rows = (result.issues as Row[]).flatMap((issue) => [
-    line(`issue ${cell(issue.issue)}`, issue),
-    ...(issue.lanes as Row[]).flatMap((lane) => [
-      line(`  ${cell(lane.lane)}`, lane),
-      ...(lane.attempts as Row[]).map((each) => line(`    ${cell(each.attempt_id)}`, each)),
+  const rows = result.issues.flatMap((issue) => [
+    row(`issue ${issue.issue}`, issue),
+    ...issue.lanes.flatMap((lane) => [
+      row(`  ${lane.lane}`, lane),
+      ...lane.attempts.map((each) => row(`    ${each.attempt_id}`, each)),
     ]),
   ]);
-  const drawn = await table(["USD", ...PARTS, "total"], [...rows, line("all", result)]);
-  return `${drawn}\nEstimated from prices of ${cell(result.prices_as_of)}. Now spending $${Number(result.hourly_usd_now).toFixed(2)} an hour.`;
-};
+  const drawn = await table(["USD", ...PARTS, "total"], [...rows, row("all", result)]);
+  return `${drawn}\nEstimated from prices of ${result.prices_as_of}. Now spending $${result.hourly_usd_now.toFixed(2)} an hour.`;
+}
+
+const DETAIL_WIDTH = 80;
+
+/** The table would cut a long path short, so lines are broken here, and only at spaces. */
+const wrap = (text: string): string =>
+  text.replace(new RegExp(`(.{1,${DETAIL_WIDTH}}|\\S+)(?: +|$)`, "g"), "$1\n").trimEnd();
+
+/** The advice stands below the table, where its commands can be copied. */
+export async function checks(result: DoctorResult): Promise<string> {
+  const rows = result.checks.map(({ name, status, detail }) => [name, status, wrap(detail)]);
+  const advice = result.checks.flatMap(({ name, mend }) => (mend ? `${name}: ${mend}` : []));
+  return [await table(["check", "status", "detail"], rows), ...advice].join("\n\n");
+}

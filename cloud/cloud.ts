@@ -18,9 +18,8 @@ export interface Cloud {
   secrets: SecretManager;
 }
 
-export function connectCloud(site: Site, env: Environment): Cloud {
+export function connectCloud(site: Site, env: Environment, credentials: Credentials): Cloud {
   const endpoints = endpointsFrom(env);
-  const credentials = new Credentials(env);
   return {
     credentials,
     compute: new Compute(endpoints.compute, site.project, credentials),

@@ -1,8 +1,17 @@
 import { randomUUID } from "node:crypto";
-import { setTimeout as sleep } from "node:timers/promises";
 import { z } from "zod";
-import { diskSchema, instanceSchema, metadataSchema, operationSchema, snapshotSchema } from "./compute-resources";
-import type { Disk, Instance, Operation, Snapshot } from "./compute-resources";
+import { backoff, Deadline, pollUntil } from "../util/waiting";
+import {
+  diskSchema,
+  instanceSchema,
+  metadataSchema,
+  operationSchema,
+  snapshotSchema,
+  type Disk,
+  type Instance,
+  type Operation,
+  type Snapshot,
+} from "./compute-resources";
 import type { Credentials } from "./credentials";
 import { allPages, CloudError, parseBody, withQuery } from "./http";
 
@@ -11,7 +20,7 @@ interface Zonal {
   name: string;
 }
 
-const OPERATION_LIMIT_MS = 20 * 60_000;
+const OPERATION_SECONDS = 1_200;
 const guestAttributes = z.object({
   queryValue: z.object({ items: z.array(z.object({ key: z.string(), value: z.string() })).default([]) }).optional(),
 });
@@ -71,6 +80,16 @@ export class Compute {
     return parsed.data;
   }
 
+  private follow({ zone, name }: Operation): Promise<Operation> {
+    return pollUntil({
+      read: () => this.get(`${zone ? `zones/${zone}` : "global"}/operations/${name}`, operationSchema),
+      isDone: ({ status }) => status === "DONE",
+      deadline: new Deadline(OPERATION_SECONDS),
+      interval: backoff(0.05, 2, 1 / 2),
+      signal: this.credentials.signal,
+    });
+  }
+
   /** Starts a change and follows it to its end. The request id makes a retried request harmless. */
   private async change(
     method: string,
@@ -79,14 +98,10 @@ export class Compute {
     query: Record<string, string> = {},
   ): Promise<void> {
     const url = withQuery(`${this.base}/${path}`, { ...query, requestId: randomUUID() });
-    let operation = parseBody((await this.credentials.send({ method, url, json })).body, operationSchema, path);
-    const deadline = Date.now() + OPERATION_LIMIT_MS;
-    for (let pause = 50; operation.status !== "DONE"; pause = Math.min(pause * 1.5, 2_000)) {
-      if (Date.now() > deadline) throw new CloudError(`${method} ${path} is still under way. Run the command again`);
-      await sleep(pause);
-      const scope = operation.zone ? `zones/${operation.zone}` : "global";
-      operation = await this.get(`${scope}/operations/${operation.name}`, operationSchema);
-    }
+    const started = parseBody((await this.credentials.send({ method, url, json })).body, operationSchema, path);
+    const operation = started.status === "DONE" ? started : await this.follow(started);
+    if (operation.status !== "DONE")
+      throw new CloudError(`${method} ${path} is still under way. Run the command again`);
     if (operation.error) {
       const causes = operation.error.errors.map(({ code, message }) => `${code}: ${message}`).join("; ");
       throw new CloudError(`${method} ${path} failed: ${causes}`, operation.httpErrorStatusCode);

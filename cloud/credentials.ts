@@ -3,12 +3,13 @@ import { homedir } from "node:os";
 import type { GoogleAuth, GoogleAuthOptions } from "google-auth-library";
 import { z } from "zod";
 import type { Environment } from "../util/surroundings";
+import { waitForAny } from "../util/waiting";
 import { endpointsFrom } from "./endpoints";
 import { CloudError, parseBody, send, type HttpRequest, type HttpResponse } from "./http";
 
 const tokenInfo = z.object({ email: z.string().optional(), sub: z.string().optional(), azp: z.string().optional() });
 const SCOPES = ["https://www.googleapis.com/auth/cloud-platform", "https://www.googleapis.com/auth/userinfo.email"];
-const LOGIN_LIMIT_MS = 30_000;
+const LOGIN_SECONDS = 30;
 const KEY_VARIABLES = ["GOOGLE_CREDENTIALS", "GOOGLE_CLOUD_KEYFILE_JSON", "GCLOUD_KEYFILE_JSON"];
 
 /** Each variable holds a key's JSON, or its path. No error may quote the value. */
@@ -28,33 +29,37 @@ function keyFrom(env: Environment): GoogleAuthOptions {
 
 /** The identity that Google's provider also uses: a token or key in the environment, else Application Default Credentials. */
 export class Credentials {
-  private auth?: Promise<GoogleAuth>;
+  constructor(
+    private readonly env: Environment,
+    /** Ends every request that is made with these credentials. */
+    readonly signal?: AbortSignal,
+    private readonly login: { auth?: Promise<GoogleAuth> } = {},
+  ) {}
 
-  constructor(private readonly env: Environment) {}
+  /** The same login, for requests that must go on after an interruption. */
+  withoutSignal(): Credentials {
+    return new Credentials(this.env, undefined, this.login);
+  }
 
   private async token(): Promise<string> {
     if (this.env.GOOGLE_OAUTH_ACCESS_TOKEN) return this.env.GOOGLE_OAUTH_ACCESS_TOKEN;
-    this.auth ??= import("google-auth-library").then(
+    this.login.auth ??= import("google-auth-library").then(
       ({ GoogleAuth }) => new GoogleAuth({ ...keyFrom(this.env), scopes: SCOPES }),
     );
-    let timer: NodeJS.Timeout | undefined;
-    const expiry = new Promise<never>((_, reject) => {
-      timer = setTimeout(() => reject(new Error("Google did not answer in time")), LOGIN_LIMIT_MS);
-    });
     try {
-      const token = await Promise.race([(await this.auth).getAccessToken(), expiry]);
-      if (!token) throw new Error("they gave no token");
+      const token = await waitForAny([(await this.login.auth).getAccessToken()], LOGIN_SECONDS, this.signal);
+      if (!token) throw new Error(`Google gave no token within ${LOGIN_SECONDS} s`);
       return token;
     } catch (error) {
+      this.signal?.throwIfAborted();
       const advice = "Run `gcloud auth application-default login`";
       throw new CloudError(`Google credentials are not usable (${(error as Error).message}). ${advice}`, 401);
-    } finally {
-      clearTimeout(timer);
     }
   }
 
   async sign(request: HttpRequest): Promise<HttpRequest> {
-    return { ...request, headers: { ...request.headers, authorization: `Bearer ${await this.token()}` } };
+    const headers = { ...request.headers, authorization: `Bearer ${await this.token()}` };
+    return { ...request, headers, signal: this.signal };
   }
 
   async send(request: HttpRequest & { json?: unknown }): Promise<HttpResponse> {

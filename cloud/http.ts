@@ -1,9 +1,10 @@
 import http from "node:http";
 import type { Readable } from "node:stream";
-import { setTimeout as sleep } from "node:timers/promises";
+import { backOff } from "exponential-backoff";
 import { getProxyForUrl } from "proxy-from-env";
 import { z } from "zod";
 import { noteServerDate } from "../util/clock";
+import { Deadline } from "../util/waiting";
 
 /** A call that gave no usable answer. It says nothing about whether the thing asked for exists. */
 export class CloudError extends Error {
@@ -24,6 +25,7 @@ export interface HttpRequest {
   body?: Buffer | string | (() => Readable);
   /** Error statuses that are answers, such as 404 for a lookup. */
   accept?: number[];
+  signal?: AbortSignal;
 }
 
 export interface HttpResponse {
@@ -33,8 +35,9 @@ export interface HttpResponse {
 }
 
 const SILENCE_LIMIT_MS = 10_000;
-const RETRY_WINDOW_MS = 15_000;
-const RETRY_PAUSES_MS = [200, 900, 1_500];
+const RETRY_WINDOW_SECONDS = 15;
+/** Pauses of 0.2, 0.9 and 1.5 s. */
+const RETRIES = { numOfAttempts: 4, startingDelay: 200, timeMultiple: 4.5, maxDelay: 1_500 };
 const TRANSIENT_STATUSES = new Set([408, 429, 500, 502, 503, 504]);
 const errorBody = z.object({ error: z.union([z.string(), z.object({ message: z.string() })]) });
 
@@ -48,8 +51,12 @@ async function connect(request: HttpRequest): Promise<http.IncomingMessage> {
   const proxy = transport === http ? "" : getProxyForUrl(request.url);
   const agent = proxy ? new (await import("https-proxy-agent")).HttpsProxyAgent(proxy) : undefined;
   return new Promise((resolve, reject) => {
-    const { method, headers, body } = request;
-    const outgoing = transport.request(request.url, { method, headers, agent, timeout: SILENCE_LIMIT_MS }, resolve);
+    const { method, headers, body, signal } = request;
+    const outgoing = transport.request(
+      request.url,
+      { method, headers, agent, signal, timeout: SILENCE_LIMIT_MS },
+      resolve,
+    );
     outgoing.on("timeout", () => outgoing.destroy(new Error(`no answer for ${SILENCE_LIMIT_MS / 1000} s`)));
     outgoing.on("error", reject);
     if (typeof body === "function") {
@@ -84,36 +91,40 @@ async function refusal(request: HttpRequest, response: http.IncomingMessage): Pr
   return new CloudError(`${describe(request)} answered ${response.statusCode}: ${detail}`, response.statusCode);
 }
 
-function isTransient(error: CloudError): boolean {
+function isTransient(error: unknown): boolean {
+  if (!(error instanceof CloudError)) return false;
   if (error.status === undefined || TRANSIENT_STATUSES.has(error.status)) return true;
   return (
     error.status === 403 && /rate limit exceeded|quota exceeded for quota metric .* per minute/i.test(error.message)
   );
 }
 
-/** Sends a request, with a few retries, and hands the response to `consume`, which may therefore run again. */
-export async function exchange<T>(
+async function exchangeOnce<T>(
   request: HttpRequest,
   consume: (response: http.IncomingMessage) => Promise<T>,
 ): Promise<T> {
-  const started = Date.now();
-  for (let retries = 0; ; retries++) {
-    try {
-      const response = await connect(request);
-      noteServerDate(response.headers.date);
-      const status = response.statusCode ?? 0;
-      if (status >= 300 && !request.accept?.includes(status)) throw await refusal(request, response);
-      return await consume(response);
-    } catch (cause) {
-      const error =
-        cause instanceof CloudError
-          ? cause
-          : new CloudError(`${describe(request)} failed: ${(cause as Error).message}`);
-      const pause = RETRY_PAUSES_MS[retries];
-      if (pause === undefined || !isTransient(error) || Date.now() - started > RETRY_WINDOW_MS) throw error;
-      await sleep(pause);
-    }
+  let response: http.IncomingMessage | undefined;
+  try {
+    response = await connect(request);
+    noteServerDate(response.headers.date);
+    const status = response.statusCode ?? 0;
+    if (status >= 300 && !request.accept?.includes(status)) throw await refusal(request, response);
+    return await consume(response);
+  } catch (error) {
+    request.signal?.throwIfAborted();
+    // An error of the consumer's own, such as a full disk, is not the network's.
+    if (response && error !== response.errored) throw error;
+    throw new CloudError(`${describe(request)} failed: ${(error as Error).message}`);
   }
+}
+
+/** Sends a request, with a few retries, and hands the response to `consume`, which may therefore run again. */
+export function exchange<T>(request: HttpRequest, consume: (response: http.IncomingMessage) => Promise<T>): Promise<T> {
+  const window = new Deadline(RETRY_WINDOW_SECONDS);
+  return backOff(() => exchangeOnce(request, consume), {
+    ...RETRIES,
+    retry: (error) => isTransient(error) && !window.passed(),
+  });
 }
 
 export function send(request: HttpRequest): Promise<HttpResponse> {

@@ -1,6 +1,6 @@
 import type { Readable } from "node:stream";
 import { z } from "zod";
-import { CloudError, exchange, parseBody, send } from "./http";
+import { CloudError, exchange, parseBody, send, type HttpRequest } from "./http";
 
 const repoInfo = z.object({ private: z.boolean() });
 const treePage = z.array(z.object({ type: z.string(), path: z.string() }));
@@ -15,17 +15,19 @@ export class HubRepo {
     private readonly endpoint: string,
     readonly name: string,
     private readonly token: string | undefined,
+    private readonly signal: AbortSignal | undefined,
   ) {}
 
   /** Large files redirect to a storage host, which must not see the token. */
-  private headersFor(url: string): Record<string, string> {
+  private requestFor(url: string, accept?: number[]): HttpRequest {
     const isHub = new URL(url).origin === new URL(this.endpoint).origin;
-    return this.token && isHub ? { authorization: `Bearer ${this.token}` } : {};
+    const headers = this.token && isHub ? { authorization: `Bearer ${this.token}` } : undefined;
+    return { url, headers, accept, signal: this.signal };
   }
 
   async isPrivate(): Promise<boolean> {
     const url = `${this.endpoint}/api/datasets/${this.name}`;
-    return parseBody((await send({ url, headers: this.headersFor(url) })).body, repoInfo, url).private;
+    return parseBody((await send(this.requestFor(url))).body, repoInfo, url).private;
   }
 
   /** The paths of all that lies in a folder: nothing, if there is no such folder. */
@@ -34,7 +36,7 @@ export class HubRepo {
     let url: string | undefined =
       `${this.endpoint}/api/datasets/${this.name}/tree/main/${encodePath(folder)}?recursive=${recursive}`;
     while (url) {
-      const response = await send({ url, headers: this.headersFor(url), accept: [404] });
+      const response = await send(this.requestFor(url, [404]));
       if (response.status === 404) {
         if (response.headers["x-error-code"] === "EntryNotFound") break;
         throw new CloudError(`The Hub has no dataset ${this.name} that this token may read`, 404);
@@ -49,7 +51,7 @@ export class HubRepo {
   async stream<T>(path: string, consume: (bytes: Readable) => Promise<T>): Promise<T> {
     let url = `${this.endpoint}/datasets/${this.name}/resolve/main/${encodePath(path)}`;
     for (let hops = 0; hops <= MAX_REDIRECTS; hops++) {
-      const step = await exchange({ url, headers: this.headersFor(url), accept: REDIRECTS }, async (response) =>
+      const step = await exchange(this.requestFor(url, REDIRECTS), async (response) =>
         REDIRECTS.includes(response.statusCode ?? 0)
           ? String(response.resume().headers.location)
           : { value: await consume(response) },

@@ -47,11 +47,6 @@ export class Bucket {
     return undefined;
   }
 
-  async readJson<T>(name: string, schema: z.ZodType<T>): Promise<T | undefined> {
-    const object = await this.read(name);
-    return object && parseBody(object.body, schema, `gs://${this.name}/${name}`);
-  }
-
   /** Streams an object to `consume`, which runs again if the download breaks. */
   async stream<T>(name: string, consume: (bytes: Readable) => Promise<T>): Promise<T> {
     return exchange(await this.credentials.sign({ url: `${this.objectUrl(name)}?alt=media` }), consume);
@@ -94,9 +89,9 @@ export class Bucket {
 
   /** In a bucket with a customer-managed key a listing has no checksums, so each object is then asked for its own. */
   async listWithChecksums(prefix: string): Promise<StoredObject[]> {
-    const inTurn = pLimit(PARALLEL_LOOKUPS);
+    const limit = pLimit(PARALLEL_LOOKUPS);
     const whole = async (object: StoredObject): Promise<StoredObject> =>
-      object.md5Hash ? object : ((await inTurn(() => this.stat(object.name))) ?? object);
+      object.md5Hash ? object : ((await limit(() => this.stat(object.name))) ?? object);
     return Promise.all((await this.list(prefix)).map(whole));
   }
 

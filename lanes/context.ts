@@ -1,4 +1,5 @@
 import { connectCloud, type Cloud, type Site } from "../cloud/cloud";
+import { Credentials } from "../cloud/credentials";
 import type { Surroundings } from "../util/surroundings";
 
 /** What code needs to work on the lanes of one project. */
@@ -9,5 +10,12 @@ export interface Context extends Surroundings {
 }
 
 export function connect(surroundings: Surroundings, site: Site, namePrefix: string): Context {
-  return { ...surroundings, site, namePrefix, cloud: connectCloud(site, surroundings.env) };
+  const { env, signal } = surroundings;
+  return { ...surroundings, site, namePrefix, cloud: connectCloud(site, env, new Credentials(env, signal)) };
+}
+
+/** For the short work that must follow an interruption, such as finding out whether a VM was made. */
+export function despiteInterruption<Own extends Context>(context: Own): Own {
+  const { site, env, cloud } = context;
+  return { ...context, signal: undefined, cloud: connectCloud(site, env, cloud.credentials.withoutSignal()) };
 }

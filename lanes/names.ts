@@ -123,3 +123,10 @@ export function attemptOf({
   const lane = tryParseStackName(labels[LABEL.lane] ?? name.replace(/^eps-/, ""));
   return labels[LABEL.managedBy] === MANAGER && ATTEMPT_ID.test(attemptId) && lane ? { lane, attemptId } : undefined;
 }
+
+export const regionOfSubnet = (subnet: string | undefined): string | undefined =>
+  /regions\/([^/]+)/.exec(subnet ?? "")?.[1];
+
+/** A rescue's VM has the labels of the attempt that it saves, and is not that attempt's VM. */
+export const attemptRunBy = (vm: { name: string; labels: Record<string, string> }): ReturnType<typeof attemptOf> =>
+  vm.labels[LABEL.rescue] ? undefined : attemptOf(vm);

@@ -47,7 +47,7 @@ export const REASONS = {
   lingered: done("none", "The workload said that it had finished, and then sat idle for `--linger`. At a blocking gate the status is `gate`.", "Fetch the outputs, and run `lanes finalize`."),
   failed_after_deliverables: done("user", "The command failed after it had created `$EPS_DELIVERABLES_OK_PATH`.", "Fetch the outputs, and read the end of `lanes logs`."),
   blocking_gate: gate("none", "The command exited 0 after it had raised a blocking gate.", "Read the sentinels, and run `lanes park`."),
-  parked: gate("none", "`lanes park` stopped the workload at a blocking gate.", "Decide, and launch the next stage."),
+  parked: gate("none", "`lanes park` stopped the workload at a blocking gate. If `lanes finalize` stopped it with no gate raised, the status is `dead`.", "Decide, and launch the next stage."),
 
   // The workload failed.
   workload_failed: dead("user", "The command exited with the status in `exit_code`.", "Read `lanes logs`, and mend the workload."),

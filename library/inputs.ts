@@ -2,6 +2,9 @@
 import { laneError } from "../lanes/errors";
 import type { Options } from "../lanes/settings/options";
 import type { Layer } from "../lanes/settings/sources";
+import type { PlanResult } from "../stacks/plan/report";
+import type { SiteKey } from "../stacks/project/init/settings-file";
+import type { Environment } from "../util/surroundings";
 
 /** Text with units. @example "90m" @example "1d12h" */
 export type Duration = string;
@@ -43,8 +46,95 @@ export function refuseKeys(values: object, keys: readonly string[], why: string)
   if (key) throw laneError("invalid_settings", `The argument ${key} ${why}.`);
 }
 
-export const argumentLayer = (values: object, folder: string): Layer => ({
+export const describeArgument = (key: string): string => `The argument ${key}`;
+
+export const argumentLayer = (values: object, folder: string, describe = describeArgument): Layer => ({
   values: { ...values },
-  describe: (key) => `The argument ${key}`,
+  describe,
   folder,
 });
+
+export interface LanesOptions {
+  /** For every call. They outrank `LANES_*` variables and lanes.yaml. @example { project: "my-project" } */
+  settings?: Omit<LaneSettings, OneOffKey>;
+  /** Use the local sandbox, and start it if need be. @default false */
+  sandbox?: boolean;
+  /** Where lanes.yaml, `.env`, the default code and relative paths are looked for. @default process.cwd() */
+  folder?: string;
+  /** Stands in for this process's variables. The workload's are the setting `env`. @default process.env */
+  processEnv?: Environment;
+  /** Takes what the command line says on stderr, less the warnings. By default it is dropped. */
+  onMessage?: (message: string) => void;
+  /** @default console.warn */
+  onWarning?: (message: string) => void;
+}
+
+export interface Interruptible {
+  /**
+   * Interrupts the call, as Ctrl-C does a command: it rejects with the signal's reason, and is safe to repeat. What the
+   * cloud was already asked to do goes on, so a VM may exist after a launch, and may stop after a cancel.
+   */
+  signal?: AbortSignal;
+}
+
+export interface AttemptName extends LaneName, Interruptible {
+  /** An earlier attempt. By default it is the latest. */
+  attempt?: string;
+}
+
+/** `launchTimeout` limits each create. @default "300s" */
+export type LaunchArgs = LaneName & LaneSettings & Interruptible & { launchTimeout?: Duration };
+
+/** A lane's handle file may stand in for its name. It also gives the lane's project and bucket. */
+export type AttemptArgs = (AttemptName & { handleFile?: string }) | (Partial<AttemptName> & { handleFile: string });
+
+export type EndArgs = AttemptName & Pick<LaneSettings, "force" | "discardEvidence">;
+
+export interface PlanRunOptions extends Interruptible {
+  /** Start what can start, and return. */
+  once?: boolean;
+  /** Also run again what crashed, was rejected or was cancelled. */
+  rerunFailed?: boolean;
+  /** Stay for decisions, instead of returning at a gate. */
+  waitAtGates?: boolean;
+  /** Return after that long, leaving the lanes running. */
+  timeout?: Duration;
+  /** Takes the state of the plan after each look at its lanes. */
+  onProgress?: (result: PlanResult) => unknown;
+}
+
+export interface AuditArgs extends Interruptible {
+  /** Delete what is ours and stale. Unsaved evidence is kept until it expires. */
+  delete?: boolean;
+  /** The age limit for VMs without a run limit. @default 192 */
+  maxAgeHours?: number;
+  /** The grace, in minutes, for the old dispatcher's finished VMs. @default 10 */
+  terminalPhaseMaxAgeMin?: number;
+}
+
+export interface InitArgs extends Interruptible, Pick<LaneSettings, SiteKey> {
+  /** For new buckets and the zones. @default the subnet's, the first zone's, or us-central1 */
+  region?: string;
+  /** Validate and show what is missing, and change nothing. */
+  preview?: boolean;
+  /** Change values that lanes.yaml already has. */
+  overwrite?: boolean;
+  /** False leaves the service account's roles to an administrator. @default true */
+  grants?: boolean;
+}
+
+export interface DoctorArgs
+  extends
+    Interruptible,
+    Pick<LaneSettings, "intent" | "gpus" | "machineType" | "provisioningModel" | "zone" | "container"> {
+  /** Also run small lanes, which costs money. With `intent`, that machine and `container` are tried too. */
+  smoke?: boolean;
+}
+
+export interface DashboardArgs extends Interruptible {
+  issue?: number;
+  /** How far back the timeline goes. @default "7d" */
+  since?: Duration;
+  /** @default a free one */
+  port?: number;
+}

@@ -1,6 +1,6 @@
 import { resolve } from "node:path";
 import * as pulumi from "@pulumi/pulumi";
-import type { LanePlan } from "../lanes/component/declaration";
+import type { LaneConfig } from "../lanes/component/declaration";
 import { failProgram, LaneResource } from "../lanes/component/resource";
 import { laneError } from "../lanes/errors";
 import { laneId } from "../lanes/names";
@@ -20,7 +20,7 @@ export interface LaneArgs extends Inputs<LaneName>, Inputs<Omit<LaneSettings, Re
   folder?: string;
 }
 
-function planOf({ issue, suffix, folder: given = ".", ...settings }: pulumi.Unwrap<LaneArgs>): LanePlan {
+function configOf({ issue, suffix, folder: given = ".", ...settings }: pulumi.Unwrap<LaneArgs>): LaneConfig {
   const oneOff = ONE_OFF_KEYS.filter((key) => key !== "requestId" && key !== "resumeFrom");
   refuseKeys(settings, oneOff, "would apply to every update. Set its LANES_ variable for one update instead");
   refuseKeys(settings, NOT_FOR_A_RESOURCE, "has no meaning for a Lane");
@@ -39,15 +39,15 @@ function planOf({ issue, suffix, folder: given = ".", ...settings }: pulumi.Unwr
 export class Lane extends LaneResource {
   constructor(name: string, args: LaneArgs, opts?: pulumi.ComponentResourceOptions) {
     const given = pulumi.output(args);
-    const plan = pulumi.all([given, pulumi.isSecret(given)]).apply(([values, isSecret]) => {
+    const config = pulumi.all([given, pulumi.isSecret(given)]).apply(([values, isSecret]) => {
       try {
-        if (!isSecret) return planOf(values);
+        if (!isSecret) return configOf(values);
         const advice = "A VM's metadata is readable, so put the value in the environment and its name in `secret`.";
         throw laneError("invalid_settings", `An argument of the lane ${name} is a Pulumi secret. ${advice}`);
       } catch (error) {
         return failProgram(error);
       }
     });
-    super(name, plan, opts);
+    super(name, config, opts);
   }
 }

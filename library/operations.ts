@@ -1,305 +1,299 @@
 // Lanes' commands, as methods. Each resolves to the JSON that its command prints, or rejects with a LaneError.
-import { dirname, resolve } from "node:path";
-import { asLaneError, laneError } from "../lanes/errors";
-import { checkAttemptId, checkIssue, laneId } from "../lanes/names";
-import { stopSandbox } from "../sandbox/control";
-import { deadlines } from "../stacks/deadlines";
-import { cost, type CostResult } from "../stacks/fleet/cost";
-import { list, type ListedLane, type ListResult } from "../stacks/fleet/list";
-import { fetchRecord, type FetchResult } from "../stacks/inspect/fetch";
-import { logs } from "../stacks/inspect/logs";
-import { poll, wait, type PollResult } from "../stacks/inspect/poll";
-import { audit, type AuditResult } from "../stacks/janitor/audit";
-import { DEFAULT_LIMITS, type AuditRecord } from "../stacks/janitor/findings";
+// Each loads its own code when it is called, so that a poll loads nothing that a launch needs.
+import { resolve } from "node:path";
+import { laneError } from "../lanes/errors";
+import { checkIssue } from "../lanes/names";
+import type { CostResult } from "../stacks/fleet/cost";
+import type { ListedLane, ListResult } from "../stacks/fleet/list";
+import type { FetchResult } from "../stacks/inspect/fetch";
+import { poll, type PollResult } from "../stacks/inspect/poll";
+import { wait } from "../stacks/inspect/wait";
+import type { AuditResult } from "../stacks/janitor/audit";
+import type { AuditRecord } from "../stacks/janitor/findings";
+import { DEFAULT_LIMITS, type AuditLimits } from "../stacks/janitor/limits";
+import type { DryRunResult } from "../stacks/launch/dry-run";
 import type { LaunchResult } from "../stacks/launch/ladder-walk";
-import { dryRun, launch, type DryRunResult } from "../stacks/launch/launch";
-import { launchAndWait } from "../stacks/launch/retries";
-import { cancelPlan, decideGate, planStatus } from "../stacks/plan/decide";
-import { readPlan, type Plan } from "../stacks/plan/read";
+import type { WaitedLaunch } from "../stacks/launch/retries";
 import type { PlanResult } from "../stacks/plan/report";
-import { runPlan } from "../stacks/plan/run";
-import type { Outcome, Session, Target } from "../stacks/session";
-import { rescue, type RescueResult } from "../stacks/teardown/rescue";
-import { cancel, finalize, park, type TeardownResult } from "../stacks/teardown/teardown";
+import type { DoctorResult } from "../stacks/project/doctor/doctor";
+import type { InitResult } from "../stacks/project/init/init";
+import { defaultNames } from "../stacks/project/needs";
+import type { Session } from "../stacks/session";
+import type { Target } from "../stacks/target";
+import type { RescueResult } from "../stacks/teardown/rescue";
+import type { TeardownResult } from "../stacks/teardown/teardown";
 import type { Sentinel } from "../startup/contract/reports";
 import { epochSeconds } from "../util/clock";
-import { secondsIn } from "../util/duration";
 import { LaneError } from "../util/errors";
-import { withScratch } from "../util/scratch";
-import type { Environment, Surroundings } from "../util/surroundings";
+import { withWarnings } from "../util/warnings";
+import { Client, type FrontEnd } from "./client";
+import type { Dashboard } from "./dashboard/server";
 import {
-  argumentLayer,
   ONE_OFF_KEYS,
   refuseKeys,
+  type AttemptArgs,
+  type AttemptName,
+  type AuditArgs,
+  type DashboardArgs,
+  type DoctorArgs,
   type Duration,
+  type EndArgs,
+  type InitArgs,
+  type Interruptible,
   type LaneName,
   type LaneSettings,
-  type OneOffKey,
+  type LanesOptions,
+  type LaunchArgs,
+  type PlanRunOptions,
 } from "./inputs";
-import { asSandboxError, open, sandboxFolder, type Opening } from "./open";
 
 export { LaneError };
 export type {
-  AuditRecord,
-  AuditResult,
-  CostResult,
-  DryRunResult,
+  AttemptArgs,
+  AttemptName,
+  AuditArgs,
+  DashboardArgs,
+  DoctorArgs,
   Duration,
-  FetchResult,
-  LaneName,
-  LaneSettings,
-  LaunchResult,
+  EndArgs,
+  InitArgs,
+  Interruptible,
 };
-export type { ListedLane, ListResult, PlanResult, PollResult, RescueResult, Sentinel, TeardownResult };
+export type { LaneName, LaneSettings, LanesOptions, LaunchArgs, PlanRunOptions };
+export type { AuditRecord, AuditResult, CostResult, Dashboard, DoctorResult, DryRunResult, FetchResult, InitResult };
+export type { LaunchResult, ListedLane, ListResult, PlanResult, PollResult, RescueResult, Sentinel, TeardownResult };
 
-export interface LanesOptions {
-  /** For every call. They outrank `LANES_*` variables and lanes.yaml. @example { project: "my-project" } */
-  settings?: Omit<LaneSettings, OneOffKey>;
-  /** Use the local sandbox, and start it if need be. @default false */
-  sandbox?: boolean;
-  /** Where lanes.yaml, `.env`, the default code and relative paths are looked for. @default process.cwd() */
-  folder?: string;
-  /** Stands in for this process's variables. The workload's are the setting `env`. @default process.env */
-  processEnv?: Environment;
-  /** Takes what the command line says on stderr, less the warnings. By default it is dropped. */
-  onMessage?: (message: string) => void;
-  /** @default console.warn */
-  onWarning?: (message: string) => void;
-}
-
-export interface Interruptible {
-  /**
-   * Interrupts the call, as Ctrl-C does a command: it rejects with the signal's reason, and is safe to repeat. What the
-   * cloud was already asked to do goes on, so a VM may exist after a launch, and may stop after a cancel.
-   */
-  signal?: AbortSignal;
-}
-
-export interface AttemptName extends LaneName, Interruptible {
-  /** An earlier attempt. By default it is the latest. */
-  attempt?: string;
-}
-
-/** `launchTimeout` limits each create. @default "300s" */
-export type LaunchArgs = LaneName & LaneSettings & Interruptible & { launchTimeout?: Duration };
-export type EndArgs = AttemptName & Pick<LaneSettings, "force" | "discardEvidence">;
-
-export interface PlanRunOptions extends Interruptible {
-  /** Start what can start, and return. */
-  once?: boolean;
-  /** Also run again what crashed, was rejected or was cancelled. */
-  rerunFailed?: boolean;
-  /** Stay for decisions, instead of returning at a gate. */
-  waitAtGates?: boolean;
-  /** Return after that long, leaving the lanes running. */
-  timeout?: Duration;
-}
-
-const secondsOf = (name: string, given: Duration | undefined): number | undefined =>
-  secondsIn(`The argument ${name}`, given);
-
-const resultOf = async <T>(outcome: Promise<Outcome<T>>): Promise<T> => (await outcome).result;
+type TeardownArgs = AttemptArgs & Pick<LaneSettings, "force" | "discardEvidence">;
 
 export class Lanes {
-  readonly #options: LanesOptions;
-  readonly #surroundings: Surroundings;
+  readonly #client: Client;
 
-  constructor(options: LanesOptions = {}) {
-    const { folder = ".", processEnv = process.env, onMessage = () => undefined, onWarning = console.warn } = options;
+  /** `frontEnd` is for Lanes' own command line, and may change. */
+  constructor(options: LanesOptions = {}, frontEnd: FrontEnd = {}) {
     refuseKeys(options.settings ?? {}, ONE_OFF_KEYS, "applies to one call, so pass it there");
-    this.#options = options;
-    this.#surroundings = {
-      folder: resolve(folder),
-      env: processEnv,
-      say: onMessage,
-      warn: (message) => onWarning(message),
-    };
+    this.#client = new Client(options, frontEnd);
   }
 
   /** Starts a workload on a new VM, or reconnects to the same one: see `workload_dispatched`. */
-  launch({ launchTimeout, ...args }: Omit<LaunchArgs, "retries">): Promise<LaunchResult> {
-    return this.#onLane(
-      args,
-      (session, { lane }) => {
-        refuseKeys(args, ["retries"], "goes with launchAndWait, since something has to stay and relaunch");
-        return launch(session, lane, secondsOf("launchTimeout", launchTimeout));
-      },
-      true,
-    );
+  async launch({ launchTimeout, ...args }: Omit<LaunchArgs, "retries">): Promise<LaunchResult> {
+    refuseKeys(args, ["retries"], "goes with launchAndWait, since something has to stay and relaunch");
+    const seconds = this.#client.seconds("launchTimeout", launchTimeout);
+    const { launch } = await import("../stacks/launch/launch.js");
+    const launchOnce = (session: Session, { lane }: Target): Promise<LaunchResult> =>
+      withWarnings(session, (own) => {
+        if (own.options.retries > 0)
+          own.warn("The setting retries has no effect without --wait.", "retries_without_wait");
+        return launch(own, lane, seconds);
+      });
+    return this.#client.onLane(args, launchOnce, { launches: true });
   }
 
   /** Launches, waits for the verdict, and relaunches up to `retries` times if the cloud ends the attempt. */
-  launchAndWait({
-    timeout,
-    launchTimeout,
-    ...args
-  }: LaunchArgs & { timeout?: Duration }): Promise<PollResult & { workload_dispatched: boolean; attempts: string[] }> {
-    return this.#onLane(
-      args,
-      (session, { lane }) => {
-        const limits = {
-          timeout: secondsOf("timeout", timeout),
-          launchTimeout: secondsOf("launchTimeout", launchTimeout),
-        };
-        return resultOf(launchAndWait(session, lane, limits));
-      },
-      true,
-    );
+  async launchAndWait({ timeout, launchTimeout, ...args }: LaunchArgs & { timeout?: Duration }): Promise<WaitedLaunch> {
+    const limits = {
+      timeout: this.#client.seconds("timeout", timeout),
+      launchTimeout: this.#client.seconds("launchTimeout", launchTimeout),
+    };
+    const { launchAndWait } = await import("../stacks/launch/retries.js");
+    return this.#client.onLane(args, (session, { lane }) => launchAndWait(session, lane, limits), { launches: true });
   }
 
   /** What a launch would try, and at what price. It creates nothing. */
-  dryRun(args: LaneName & LaneSettings & Interruptible): Promise<DryRunResult> {
-    return this.#onLane(args, (session, { lane }) => dryRun(session, lane));
+  async dryRun(args: LaneName & LaneSettings & Interruptible): Promise<DryRunResult> {
+    const { dryRun } = await import("../stacks/launch/dry-run.js");
+    return this.#client.onLane(args, (session, { lane }) => dryRun(session, lane));
   }
 
   /** One verdict. A failed lookup is none: it resolves with `ok: false` and `retryable: true`. */
-  poll(args: AttemptName): Promise<PollResult> {
-    return this.#onLane(args, poll);
+  poll(args: AttemptArgs): Promise<PollResult> {
+    return this.#client.onLane(args, poll);
   }
 
   /** A final verdict, or the latest one with `timed_out: true`. By default it waits until the VM's deadline. */
-  wait({ timeout, ...args }: AttemptName & { timeout?: Duration }): Promise<PollResult> {
-    return this.#onLane(args, (session, target) => resultOf(wait(session, target, secondsOf("timeout", timeout))));
+  async wait({ timeout, ...args }: AttemptArgs & { timeout?: Duration }): Promise<PollResult> {
+    const seconds = this.#client.seconds("timeout", timeout);
+    const result = await this.#client.onLane(args, (session, target) => wait(session, target, seconds));
+    if (result.kept_disk) this.#client.caller.warn(String(result.note));
+    return result;
   }
 
   /** Hands the workload's output, or with `setup` the setup's, to `onBytes`, and waits for what that returns. */
-  logs(
-    { follow = false, setup = false, ...args }: AttemptName & { follow?: boolean; setup?: boolean },
+  async logs(
+    { follow = false, setup = false, ...args }: AttemptArgs & { follow?: boolean; setup?: boolean },
     onBytes: (bytes: Uint8Array) => unknown,
   ): Promise<void> {
-    return this.#onLane(args, (session, target) =>
+    const { logs } = await import("../stacks/inspect/logs.js");
+    return this.#client.onLane(args, (session, target) =>
       logs(session, target, { follow, setup }, async (bytes) => void (await onBytes(bytes))),
     );
   }
 
   /** Downloads an attempt's record into the folder `to`, and verifies it: see `complete`. */
-  fetch({ to, from = "record", ...args }: AttemptName & { to: string; from?: "record" | "hub" }): Promise<FetchResult> {
-    return this.#onLane(args, (session, target) =>
-      resultOf(fetchRecord(session, target, resolve(session.folder, to), from)),
+  async fetch({
+    to,
+    from = "record",
+    ...args
+  }: AttemptArgs & Pick<LaneSettings, "hubRepo"> & { to: string; from?: "record" | "hub" }): Promise<FetchResult> {
+    const { fetchRecord } = await import("../stacks/inspect/fetch.js");
+    return this.#client.onLane(args, (session, target) =>
+      fetchRecord(session, target, resolve(session.folder, to), from),
     );
+  }
+
+  /** Opens a shell on the lane's VM, or runs `command` there, on this process's terminal. Gives gcloud's exit status. */
+  async ssh({ command = [], ...args }: AttemptArgs & { command?: string[] }): Promise<number> {
+    const { ssh } = await import("../stacks/inspect/ssh.js");
+    return this.#client.onLane(args, (session, target) => ssh(session, target, command));
   }
 
   /** At a blocking gate: returns the sentinels, and destroys the stack. */
-  park(args: EndArgs): Promise<TeardownResult> {
-    return this.#onLane(args, park);
+  async park(args: TeardownArgs): Promise<TeardownResult> {
+    const { park } = await import("../stacks/teardown/teardown.js");
+    return this.#client.onLane(args, park);
   }
 
   /** Verifies an ended lane's record, and destroys its stack. */
-  finalize({
+  async finalize({
     skipConfirmArtifacts = false,
     ...args
-  }: EndArgs & { skipConfirmArtifacts?: boolean }): Promise<TeardownResult> {
-    return this.#onLane(args, (session, target) => finalize(session, target, skipConfirmArtifacts));
+  }: TeardownArgs & { skipConfirmArtifacts?: boolean }): Promise<TeardownResult> {
+    const { finalize } = await import("../stacks/teardown/teardown.js");
+    return this.#client.onLane(args, (session, target) => finalize(session, target, skipConfirmArtifacts));
   }
 
   /** Stops a live lane, saves its evidence, and destroys its stack. */
-  cancel(args: EndArgs): Promise<TeardownResult> {
-    return this.#onLane(args, cancel);
+  async cancel(args: TeardownArgs): Promise<TeardownResult> {
+    const { cancel } = await import("../stacks/teardown/teardown.js");
+    return this.#client.onLane(args, cancel);
   }
 
   /** Finishes a failed save from the kept disk. */
-  rescue(args: AttemptName & Pick<LaneSettings, "saveTimeout">): Promise<RescueResult> {
-    return this.#onLane(args, (session, target) => resultOf(rescue(session, target)));
+  async rescue(args: AttemptArgs & Pick<LaneSettings, "saveTimeout">): Promise<RescueResult> {
+    const { rescue } = await import("../stacks/teardown/rescue.js");
+    return this.#client.onLane(args, rescue);
   }
 
   /** The lanes that were not torn down, or with `all` every one. */
-  list({ issue, all = false, signal }: { issue?: number; all?: boolean } & Interruptible = {}): Promise<ListResult> {
-    return this.#run({ signal }, (session) => list(session, { issue: checkIssue(issue), all }));
+  async list({
+    issue,
+    all = false,
+    signal,
+  }: { issue?: number; all?: boolean } & Interruptible = {}): Promise<ListResult> {
+    const filter = { issue: checkIssue(issue), all };
+    const { list } = await import("../stacks/fleet/list.js");
+    return this.#client.run({ signal }, (session) => list(session, filter));
   }
 
   /** All that bills in the project. With `delete`, what is ours and stale is deleted. */
-  audit(args: { delete?: boolean } & Interruptible = {}): Promise<AuditResult> {
-    return this.#run({ signal: args.signal }, (session) =>
-      resultOf(audit(session, DEFAULT_LIMITS, args.delete === true)),
-    );
+  async audit(args: AuditArgs = {}): Promise<AuditResult> {
+    const limitOf = (key: keyof AuditLimits): number => {
+      const given = String(args[key] ?? DEFAULT_LIMITS[key]);
+      if (/^\d+(\.\d+)?$/.test(given)) return Number(given);
+      throw laneError(
+        "invalid_settings",
+        `${this.#client.describe(key)} must be a number, but is ${JSON.stringify(given)}.`,
+      );
+    };
+    const limits = { maxAgeHours: limitOf("maxAgeHours"), terminalPhaseMaxAgeMin: limitOf("terminalPhaseMaxAgeMin") };
+    const { audit } = await import("../stacks/janitor/audit.js");
+    return this.#client.run({ signal: args.signal }, (session) => audit(session, limits, args.delete === true));
   }
 
   /** An estimate for each issue, lane and attempt. */
-  cost({ issue, since, signal }: { issue?: number; since?: Duration } & Interruptible = {}): Promise<CostResult> {
-    return this.#run({ signal }, (session) =>
-      cost(session, {
-        issue: checkIssue(issue),
-        since: epochSeconds() - (secondsOf("since", since) ?? epochSeconds()),
-      }),
+  async cost({ issue, since, signal }: { issue?: number; since?: Duration } & Interruptible = {}): Promise<CostResult> {
+    const seconds = this.#client.seconds("since", since);
+    const filter = { issue: checkIssue(issue), since: seconds === undefined ? 0 : epochSeconds() - seconds };
+    const { cost } = await import("../stacks/fleet/cost.js");
+    return this.#client.run({ signal }, (session) => cost(session, filter));
+  }
+
+  /** Serves a read-only page on loopback, until `close` is called or the signal fires. */
+  async dashboard({ issue, since = "7d", port = 0, signal }: DashboardArgs = {}): Promise<Dashboard> {
+    if (!/^\d{1,5}$/.test(String(port)) || Number(port) > 65_535)
+      throw laneError("invalid_settings", `${this.#client.describe("port")} must be a number up to 65535.`);
+    const scope = { issue: checkIssue(issue), seconds: Number(this.#client.seconds("since", since)) };
+    const { serveDashboard } = await import("./dashboard/server.js");
+    const session = await this.#client.open({ signal });
+    signal?.throwIfAborted();
+    return serveDashboard(session, scope, Number(port));
+  }
+
+  /** Makes what the project lacks, and writes lanes.yaml. It never changes or removes what exists. */
+  async init({
+    region,
+    preview = false,
+    overwrite = false,
+    grants = true,
+    ...args
+  }: InitArgs = {}): Promise<InitResult> {
+    const { init } = await import("../stacks/project/init/init.js");
+    const choices = { region, preview, overwrite, grants };
+    return this.#client.run(
+      { ...args, region: region === undefined ? undefined : [region] },
+      (session) => init(session, choices),
+      { defaults: defaultNames },
     );
   }
 
-  /** Goes on with a plan from its records, until it is done, has failed or waits at a gate. */
-  runPlan(file: string, options: PlanRunOptions = {}): Promise<PlanResult> {
-    const { once = false, rerunFailed = false, waitAtGates = false, timeout, signal } = options;
-    const how = { once, rerunFailed, waitAtGates, onProgress: () => undefined };
-    return this.#onPlan(file, { signal }, async (session, plan) => {
-      const outcome = await runPlan(session, plan, { ...how, timeoutSeconds: secondsOf("timeout", timeout) });
-      // The runner answers an interruption by returning early.
-      signal?.throwIfAborted();
-      return outcome;
-    });
+  /** Checks the project and this machine. A check that fails does not reject: see `ok` and `checks`. */
+  async doctor({ smoke = false, ...args }: DoctorArgs = {}): Promise<DoctorResult> {
+    const { describe } = this.#client;
+    const choices = { smoke, onIntent: args.intent !== undefined, container: args.container };
+    if (choices.container !== undefined && !(smoke && choices.onIntent))
+      throw laneError("usage", `${describe("container")} is only for a smoke test with an intent.`);
+    const { doctor } = await import("../stacks/project/doctor/doctor.js");
+    return this.#client.run(args, (session) => doctor(session, choices));
   }
 
-  planStatus(file: string): Promise<PlanResult> {
-    return this.#onPlan(file, {}, planStatus);
+  /** Goes on with a plan from its records, until it is done, has failed or waits at a gate. */
+  async runPlan(file: string, options: PlanRunOptions = {}): Promise<PlanResult> {
+    const { once = false, rerunFailed = false, waitAtGates = false, timeout, onProgress, signal } = options;
+    const how = {
+      once,
+      rerunFailed,
+      waitAtGates,
+      onProgress,
+      timeoutSeconds: this.#client.seconds("timeout", timeout),
+    };
+    const { runPlan } = await import("../stacks/plan/run.js");
+    const result = await this.#client.onPlan(file, { signal }, (session, plan) => runPlan(session, plan, how));
+    // The runner answers an interruption by returning early.
+    signal?.throwIfAborted();
+    return result;
+  }
+
+  async planStatus(file: string, { signal }: Interruptible = {}): Promise<PlanResult> {
+    const { planStatus } = await import("../stacks/plan/decide.js");
+    return this.#client.onPlan(file, { signal }, planStatus);
   }
 
   /** `lane` is its name in the plan, and may be left out while only one gate is open. */
-  decideGate(
+  async decideGate(
     file: string,
-    { lane, decision, note = "" }: { lane?: string; decision: "approved" | "rejected"; note?: string },
+    {
+      lane,
+      decision,
+      note = "",
+      signal,
+    }: { lane?: string; decision: "approved" | "rejected"; note?: string } & Interruptible,
   ): Promise<PlanResult> {
-    return this.#onPlan(file, {}, (session, plan) => {
-      // A decision is written once, so a wrong word must not get that far.
-      if (!["approved", "rejected"].includes(decision))
-        throw laneError("usage", "The argument decision must be approved or rejected.");
-      return decideGate(session, plan, lane, decision, String(note));
-    });
+    // A decision is written once, so a wrong word must not get that far.
+    if (!["approved", "rejected"].includes(decision))
+      throw laneError("usage", "The argument decision must be approved or rejected.");
+    const { decideGate } = await import("../stacks/plan/decide.js");
+    return this.#client.onPlan(file, { signal }, (session, plan) =>
+      decideGate(session, plan, lane, decision, String(note)),
+    );
   }
 
-  cancelPlan(file: string, { signal, force }: Pick<EndArgs, "signal" | "force"> = {}): Promise<PlanResult> {
-    return this.#onPlan(file, { signal, force }, cancelPlan);
+  async cancelPlan(file: string, { signal, force }: Pick<EndArgs, "signal" | "force"> = {}): Promise<PlanResult> {
+    const { cancelPlan } = await import("../stacks/plan/decide.js");
+    return this.#client.onPlan(file, { signal, force }, cancelPlan);
   }
 
   /** False when none was running. */
-  stopSandbox(): Promise<boolean> {
-    return stopSandbox(sandboxFolder(this.#surroundings.env)).catch(asSandboxError);
-  }
-
-  async #run<T>(
-    { signal, ...settings }: Interruptible & LaneSettings,
-    work: (session: Session) => Promise<T>,
-    { target, folder = this.#surroundings.folder }: Pick<Opening, "target"> & { folder?: string } = {},
-  ): Promise<T> {
-    signal?.throwIfAborted();
-    const { sandbox, settings: standing = {} } = this.#options;
-    const given = [settings, standing].map((values) => argumentLayer(values, this.#surroundings.folder));
-    const { clear, ...limits } = deadlines(signal);
-    const caller = { ...this.#surroundings, ...limits, signal };
-    try {
-      return await withScratch(async () => work(await open(caller, { given, folder, sandbox, target })));
-    } catch (error) {
-      signal?.throwIfAborted();
-      throw asLaneError(error) ?? error;
-    } finally {
-      clear();
-    }
-  }
-
-  async #onLane<T>(
-    { issue, suffix, attempt, ...settings }: AttemptName,
-    work: (session: Session, target: Target) => Promise<T>,
-    launches = false,
-  ): Promise<T> {
-    const target = { lane: laneId(issue, suffix ?? undefined), attemptId: checkAttemptId(attempt) };
-    return this.#run(settings, (session) => work(session, target), { target: { ...target, launches } });
-  }
-
-  /** Settings shape the lanes, so lanes.yaml is the one nearest to the plan. */
-  #onPlan(
-    file: string,
-    settings: Interruptible & LaneSettings,
-    work: (session: Session, plan: Plan) => Promise<Outcome<PlanResult>>,
-  ): Promise<PlanResult> {
-    const path = resolve(this.#surroundings.folder, file);
-    return this.#run(settings, (session) => resultOf(work(session, readPlan(session, path))), {
-      folder: dirname(path),
-    });
+  async stopSandbox(): Promise<boolean> {
+    const { SandboxControls } = await import("./sandbox/controls.js");
+    return new SandboxControls(this.#client.caller).stop();
   }
 }

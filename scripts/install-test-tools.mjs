@@ -1,16 +1,12 @@
 // Downloads what the tests need, so that they can then run with no network: the Pulumi toolchain, gcloud, git-lfs and wheels.
 import { execFileSync } from "node:child_process";
 import { existsSync, readFileSync, writeFileSync } from "node:fs";
-import { join, resolve } from "node:path";
+import { join } from "node:path";
 import which from "which";
 import { cacheFolder } from "../dist/util/surroundings.js";
-import { findToolchain } from "../dist/stacks/engine/toolchain.js";
+import { findSandboxToolchain } from "../dist/library/sandbox/toolchain.js";
 
-const toolchain = await findToolchain({
-  env: process.env,
-  say: console.error,
-  adapters: resolve("dist/sandbox/adapters"),
-});
+const toolchain = await findSandboxToolchain({ env: process.env, say: console.error });
 if (process.env.LANES_TEST_TOOLCHAIN === "path" && toolchain.kind !== "path")
   throw new Error("PATH has no official Pulumi: a `pulumi` with `pulumi-language-nodejs` beside it.");
 console.error(

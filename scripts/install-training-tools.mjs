@@ -2,12 +2,12 @@
 // conda environment that plays the image's Python, and wheels that play a package index.
 import { execFile } from "node:child_process";
 import { readFileSync } from "node:fs";
-import { join, resolve } from "node:path";
+import { join } from "node:path";
 import { promisify } from "node:util";
 import which from "which";
 import { shortDigest } from "../dist/lanes/names.js";
 import { cacheFolder } from "../dist/util/surroundings.js";
-import { findToolchain } from "../dist/stacks/engine/toolchain.js";
+import { findSandboxToolchain } from "../dist/library/sandbox/toolchain.js";
 import { installOnce } from "../dist/util/install.js";
 
 // PyPI's PyTorch would bring gigabytes of CUDA.
@@ -28,7 +28,7 @@ const folderFor = (name, packages) =>
 // Not synchronously, because the lock on the folder has to be renewed meanwhile.
 const run = (command, ...args) => promisify(execFile)(command, args, { maxBuffer: 1 << 26 });
 
-await findToolchain({ env: process.env, say: console.error, adapters: resolve("dist/sandbox/adapters") });
+await findSandboxToolchain({ env: process.env, say: console.error });
 
 const image = folderFor("training", IMAGE);
 await installOnce(image, () => {

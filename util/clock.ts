@@ -1,4 +1,5 @@
-// Heartbeats and operations carry Google's time. A laptop's clock can be hours off, and must not make a live guest look dead.
+// The one clock. Heartbeats and operations carry Google's time, and a laptop's clock that is hours off must not make a
+// live guest look dead. So the time of day is corrected by the Date header of the last response.
 
 /** A Date header has whole seconds, and is a little old when it arrives. */
 const TOLERANCE_MS = 5_000;
@@ -9,9 +10,13 @@ export function noteServerDate(header: string | undefined): void {
   if (!Number.isNaN(difference)) offsetMs = Math.abs(difference) > TOLERANCE_MS ? difference : 0;
 }
 
-/** The time by the clock of the service that answered last. */
-export const serverNow = (): number => Date.now() + offsetMs;
+export const epochSeconds = (): number => (Date.now() + offsetMs) / 1000;
 
-export const epochSeconds = (): number => serverNow() / 1000;
+/** Gives the seconds since `startMs`, by this machine's clock, so that a correction does not shorten or lengthen a wait. */
+export const stopwatch =
+  (startMs = Date.now()): (() => number) =>
+  () =>
+    (Date.now() - startMs) / 1000;
 
 export const isoTime = (seconds: number): string => new Date(seconds * 1000).toISOString();
+export const parseTime = (iso: string): number => Date.parse(iso) / 1000;

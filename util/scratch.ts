@@ -21,7 +21,7 @@ export function scratchFolder(prefix: string): string {
 }
 
 /** For a process that outlives its operations, and would otherwise pile up their workspaces and packed code. */
-export async function withScratch<T>(work: () => Promise<T>): Promise<T> {
+export async function withScratch<T>(work: () => T | Promise<T>): Promise<T> {
   const own: string[] = [];
   try {
     return await scope.run(own, work);

@@ -1,6 +1,5 @@
 import { homedir } from "node:os";
 import { join, resolve } from "node:path";
-import { setTimeout as sleep } from "node:timers/promises";
 
 export type Environment = Record<string, string | undefined>;
 
@@ -13,11 +12,9 @@ export interface Surroundings {
   warn: (message: string, code?: string) => void;
   /** Shows what is going on now, in place of the last such text, if a person is watching. */
   progress?: (text: string) => void;
-  /** Ends each `pause`, for a caller that outlives an interruption. */
+  /** Fires when the caller interrupts. It ends every request and every wait. */
   signal?: AbortSignal;
 }
-
-export const pause = ({ signal }: Surroundings, ms: number): Promise<void> => sleep(ms, undefined, { signal });
 
 export const lanesHome = (env: Environment): string => resolve(env.LANES_HOME || join(env.HOME || homedir(), ".lanes"));
 

@@ -11,14 +11,16 @@ export function defineCompletionCommands(program: Command): void {
       .command("completion")
       .description("print the script that makes a shell complete commands and flags")
       .addArgument(new Argument("<shell>").choices(SHELLS)),
-    [
-      'eval "$(lanes completion bash)"  # in ~/.bashrc',
-      'eval "$(lanes completion zsh)"  # in ~/.zshrc, after compinit',
-      "lanes completion fish > ~/.config/fish/completions/lanes.fish",
-    ],
-    async (_, [shell]) => {
-      await writeOut((await import("../completion-scripts.js")).SCRIPTS[shell as Shell]);
-      return undefined;
+    {
+      examples: [
+        'eval "$(lanes completion bash)"  # in ~/.bashrc',
+        'eval "$(lanes completion zsh)"  # in ~/.zshrc, after compinit',
+        "lanes completion fish > ~/.config/fish/completions/lanes.fish",
+      ],
+      run: async (_lanes, _args, [shell]) => {
+        await writeOut((await import("../completion-scripts.js")).SCRIPTS[shell as Shell]);
+        return undefined;
+      },
     },
   );
   // The scripts run this at each Tab, so a saved script does not go stale.

@@ -1,67 +1,49 @@
 import type { Command } from "commander";
-import { laneError } from "../../lanes/errors";
-import { epochSeconds } from "../../util/clock";
-import { define, issueFlag, secondsFlag, withLane, withSite } from "../define";
+import { DEFAULT_LIMITS } from "../../stacks/janitor/limits";
+import { define, withSite } from "../define";
+import { exitCodeOfAudit } from "../exit-codes";
 import * as render from "../render";
-import { openSession, targetOf } from "../session";
 
-export function defineSeeingCommands(program: Command): void {
+export function defineFleetCommands(program: Command): void {
   const command = (name: string, description: string): Command =>
     program.command(name).description(description).option("--issue <number>", "only this issue's lanes");
-  define(
-    withSite(
-      command("cost", "estimate what each issue, lane and attempt has cost").option(
-        "--since <duration>",
-        "only attempts begun within that time",
-      ),
-    ),
-    "lanes cost --issue 7",
-    async (flags) => {
-      const since = epochSeconds() - (secondsFlag(flags, "since") ?? epochSeconds());
-      return {
-        result: await (
-          await import("../../stacks/fleet/cost.js")
-        ).cost(await openSession(flags), { issue: issueFlag(flags), since }),
-      };
-    },
-    { render: render.cost },
-  );
+
+  define(withSite(command("list", "list the lanes").option("--all", "also those that were torn down")), {
+    examples: ["lanes list --issue 7"],
+    run: (lanes, args) => lanes.list(args),
+    render: render.lanes,
+  });
+
+  const audit = program
+    .command("audit")
+    .description("report all that bills in the project, and what of it should not")
+    .option("--delete", "delete what is ours and stale; unsaved evidence is kept until it expires")
+    .option("--max-age-hours <hours>", "the age limit for VMs without a run limit", String(DEFAULT_LIMITS.maxAgeHours))
+    .option(
+      "--terminal-phase-max-age-min <minutes>",
+      "the grace for the old dispatcher's finished VMs",
+      String(DEFAULT_LIMITS.terminalPhaseMaxAgeMin),
+    );
+  define(withSite(audit), {
+    examples: ["lanes audit", "lanes audit --delete"],
+    run: (lanes, args) => lanes.audit(args),
+    render: render.audit,
+    exitCode: exitCodeOfAudit,
+  });
+
+  const cost = command("cost", "estimate what each issue, lane and attempt has cost");
+  define(withSite(cost.option("--since <duration>", "only attempts begun within that time")), {
+    examples: ["lanes cost --issue 7"],
+    run: (lanes, args) => lanes.cost(args),
+    render: render.cost,
+  });
+
   const dashboard = command("dashboard", "serve a read-only page on loopback, until interrupted")
     .option("--since <duration>", "how far back the timeline goes", "7d")
     .option("--port <number>", "default: a free one", "0");
-  define(
-    withSite(dashboard),
-    "lanes dashboard --since 24h",
-    async (flags) => {
-      const port = /^\d{1,5}$/.test(flags.port as string) ? Number(flags.port) : Infinity;
-      if (port > 65_535) throw laneError("invalid_settings", "--port must be a number up to 65535.");
-      const scope = { issue: issueFlag(flags), seconds: Number(secondsFlag(flags, "since")) };
-      const { serveDashboard } = await import("../../library/dashboard/server.js");
-      return { result: { ok: true, url: await serveDashboard(await openSession(flags), scope, port) } };
-    },
-    { render: ({ url }) => `The dashboard is at ${String(url)}\nPress Ctrl-C to stop it.` },
-  );
-  define(
-    withSite(
-      withLane(
-        program
-          .command("ssh")
-          .description("open a shell on the lane's VM, through gcloud")
-          .argument("[argv...]", "a command to run instead, after --"),
-      ),
-    ),
-    "lanes ssh --issue 7 -- nvidia-smi",
-    async (flags, argv) => {
-      const target = targetOf(flags);
-      const session = await openSession(flags, target);
-      if (session.toolchain.adapters)
-        throw laneError(
-          "sandbox_error",
-          "The sandbox's VMs have no SSH. Each `boot` event names the folder that is its VM's disk.",
-        );
-      process.exitCode = await (await import("../../stacks/inspect/ssh.js")).ssh(session, target, argv);
-      return undefined;
-    },
-    { ownStream: true },
-  );
+  define(withSite(dashboard), {
+    examples: ["lanes dashboard --since 24h"],
+    run: (lanes, args) => lanes.dashboard(args),
+    render: ({ url }) => `The dashboard is at ${url}\nPress Ctrl-C to stop it.`,
+  });
 }

@@ -1,26 +1,7 @@
-// Like the lane commands, these load their code only when they run.
 import type { Command } from "commander";
-import { laneError } from "../../lanes/errors";
-import type { Check } from "../../stacks/project/doctor/check";
 import { addOptions, define, withSite } from "../define";
-import type { Render } from "../output";
-import { fields } from "../render";
-import { openSession, openSessionWith } from "../session";
-
-const DETAIL_WIDTH = 80;
-
-/** The table would cut a long path short, so lines are broken here, and only at spaces. */
-const wrap = (text: string): string =>
-  text.replace(new RegExp(`(.{1,${DETAIL_WIDTH}}|\\S+)(?: +|$)`, "g"), "$1\n").trimEnd();
-
-/** Mends stand below the table, where their commands can be copied. */
-const renderChecks: Render = async (result) => {
-  const { default: Table } = await import("cli-table3");
-  const checks = result.checks as Check[];
-  const table = new Table({ head: ["check", "status", "detail"], style: { head: [], border: [], compact: true } });
-  table.push(...checks.map(({ name, status, detail }) => [name, status, wrap(detail)]));
-  return [table.toString(), ...checks.flatMap(({ name, mend }) => (mend ? `${name}: ${mend}` : []))].join("\n\n");
-};
+import { exitCodeOfReason } from "../exit-codes";
+import * as render from "../render";
 
 function defineInit(program: Command): void {
   const command = program
@@ -41,28 +22,15 @@ function defineInit(program: Command): void {
     "labels",
     "image",
   ]);
-  define(
-    withSite(command),
-    [
+  define(withSite(command), {
+    examples: [
       "lanes init --project my-project --preview",
       "lanes init --project my-project",
       "lanes init --project my-project --subnet projects/host/regions/us-east4/subnetworks/ml --external-ip false",
     ],
-    async (flags) => {
-      const [{ init }, { defaultNames }] = await Promise.all([
-        import("../../stacks/project/init/init.js"),
-        import("../../stacks/project/needs.js"),
-      ]);
-      const choices = {
-        region: flags.region as string | undefined,
-        preview: flags.preview === true,
-        overwrite: flags.overwrite === true,
-        grants: flags.grants === true,
-      };
-      return { result: await init(await openSessionWith(flags, defaultNames), choices) };
-    },
-    {
-      render: fields(
+    run: (lanes, args) => lanes.init(args),
+    render: (result) =>
+      render.fields(result, [
         "project",
         "bucket",
         "state_backend",
@@ -70,9 +38,8 @@ function defineInit(program: Command): void {
         "settings_file",
         "settings_action",
         "note",
-      ),
-    },
-  );
+      ]),
+  });
 }
 
 function defineDoctor(program: Command): void {
@@ -84,21 +51,12 @@ function defineDoctor(program: Command): void {
       "also run two small CPU lanes, one to success and one to a crash, for a few cents; with --intent, also try Python, the GPUs, a save, the poweroff and a container on that machine",
     )
     .option("--container <image>", "the image for --smoke --intent to try (default: ubuntu:24.04)");
-  define(
-    withSite(addOptions(command, ["intent", "gpus", "machineType", "provisioningModel", "zone"])),
-    ["lanes doctor --intent lora-7b", "lanes doctor --smoke", "lanes doctor --smoke --intent eval"],
-    async (flags) => {
-      const choices = {
-        smoke: flags.smoke === true,
-        onIntent: flags.intent !== undefined,
-        container: flags.container as string | undefined,
-      };
-      if (choices.container !== undefined && !(choices.smoke && choices.onIntent))
-        throw laneError("usage", "--container is only for --smoke with --intent.");
-      return (await import("../../stacks/project/doctor/doctor.js")).doctor(await openSession(flags), choices);
-    },
-    { render: renderChecks },
-  );
+  define(withSite(addOptions(command, ["intent", "gpus", "machineType", "provisioningModel", "zone"])), {
+    examples: ["lanes doctor --intent lora-7b", "lanes doctor --smoke", "lanes doctor --smoke --intent eval"],
+    run: (lanes, args) => lanes.doctor(args),
+    render: render.checks,
+    exitCode: exitCodeOfReason,
+  });
 }
 
 export function defineProjectCommands(program: Command): void {

@@ -1,33 +1,26 @@
-import { createReadStream, existsSync, readdirSync, statSync } from "node:fs";
-import { join } from "node:path";
+import { createReadStream, existsSync } from "node:fs";
 import type { Command } from "commander";
 import { quote } from "shlex";
 import { laneError } from "../../lanes/errors";
-import {
-  asSandboxError,
-  ensureSandbox,
-  REAL_CREDENTIALS,
-  sandboxFolder,
-  sandboxToolchain,
-  sandboxVariables,
-} from "../../library/open";
-import { BUCKET, PROJECT } from "../../sandbox/address";
-import { injectFault, stopSandbox } from "../../sandbox/control";
+import type { SandboxControls } from "../../library/sandbox/controls";
 import { define, withExamples } from "../define";
 import { say, writeOut } from "../output";
-import { fields } from "../render";
+import * as render from "../render";
 
 async function printFile(path: string): Promise<undefined> {
   if (existsSync(path)) for await (const bytes of createReadStream(path)) await writeOut(bytes as Buffer);
   return undefined;
 }
 
+async function controls(): Promise<SandboxControls> {
+  const loaded = await import("../../library/sandbox/controls.js");
+  return new loaded.SandboxControls({ env: process.env, say });
+}
+
 async function printEnvironment(): Promise<undefined> {
-  const { findToolchain, pathWith } = await import("../../stacks/engine/toolchain.js");
-  const PATH = pathWith(await findToolchain(sandboxToolchain({ env: process.env, say })), process.env);
-  const cleared = REAL_CREDENTIALS.filter((name) => process.env[name]).map((name) => `unset ${name}\n`);
-  const variables = Object.entries({ ...sandboxVariables(process.env, await ensureSandbox(process.env, true)), PATH });
-  await writeOut([...cleared, ...variables.map(([name, value]) => `export ${name}=${quote(value)}\n`)].join(""));
+  const { unset, set } = await (await controls()).variables();
+  const exports = Object.entries(set).map(([name, value]) => `export ${name}=${quote(value)}\n`);
+  await writeOut([...unset.map((name) => `unset ${name}\n`), ...exports].join(""));
   return undefined;
 }
 
@@ -41,16 +34,6 @@ function faultFields(pairs: string[]): Record<string, string> {
   return Object.fromEntries(parsed);
 }
 
-function latestSerialLog(instance: string | undefined): string {
-  const folder = join(sandboxFolder(process.env), "serial");
-  const paths = (existsSync(folder) ? readdirSync(folder) : [])
-    .filter((name) => name.startsWith(`${instance}.`))
-    .map((name) => join(folder, name));
-  const [latest] = paths.sort((a, b) => statSync(b).mtimeMs - statSync(a).mtimeMs);
-  if (!latest) throw laneError("sandbox_error", `No instance named ${instance} has written to its console.`);
-  return latest;
-}
-
 export function defineSandboxCommands(program: Command): void {
   const sandbox = program.command("sandbox").description("a local cloud, for rehearsal and tests");
   withExamples(sandbox, [
@@ -60,60 +43,52 @@ export function defineSandboxCommands(program: Command): void {
   ]);
   const command = (name: string, description: string): Command =>
     sandbox.command(name).description(description).option("--json", "print JSON even on a terminal");
-  define(
-    command("start", "run the sandbox in the background"),
-    "lanes sandbox start",
-    async () => {
-      const { url, pid, isolated } = await ensureSandbox(process.env);
-      return {
-        result: { ok: true, url, pid, isolated, project: PROJECT, bucket: BUCKET, folder: sandboxFolder(process.env) },
-      };
-    },
-    { render: fields("url", "pid", "folder") },
-  );
+  define(command("start", "run the sandbox in the background"), {
+    examples: ["lanes sandbox start"],
+    run: async () => (await controls()).start(),
+    render: (result) => render.fields(result, ["url", "pid", "folder"]),
+  });
   define(
     command("stop", "stop it, and cut the power of its VMs").option(
       "--wipe",
       "also delete its records, disks and stacks",
     ),
-    "lanes sandbox stop",
-    async ({ wipe }) => ({
-      result: { ok: true, stopped: await stopSandbox(sandboxFolder(process.env), wipe === true).catch(asSandboxError) },
-    }),
-    { render: fields("stopped") },
+    {
+      examples: ["lanes sandbox stop"],
+      run: async (_, { wipe }: { wipe?: boolean }) => ({ ok: true, stopped: await (await controls()).stop(wipe) }),
+      render: (result) => render.fields(result, ["stopped"]),
+    },
   );
-  define(
-    command("fault", "make it misbehave")
-      .argument("<fault>", "such as stockout, preempt, store-hang or clear")
-      .argument("[key=value...]"),
-    [
+  const fault = command("fault", "make it misbehave").argument(
+    "<fault>",
+    "such as stockout, preempt, store-hang or clear",
+  );
+  define(fault.argument("[key=value...]"), {
+    examples: [
       "lanes sandbox fault store-slow bytes-per-second=100000",
       "lanes sandbox fault preempt instance=eps-issue-7",
       "lanes sandbox fault clear",
     ],
-    async (_, [name = "", ...pairs]) => {
-      await injectFault(await ensureSandbox(process.env), name, faultFields(pairs)).catch(asSandboxError);
-      return { result: { ok: true, fault: name, fields: faultFields(pairs) } };
+    run: async (_lanes, _args, [name = "", ...pairs]) => {
+      const fields = faultFields(pairs);
+      await (await controls()).fault(name, fields);
+      return { ok: true, fault: name, fields };
     },
-    { render: fields("fault", "fields") },
-  );
-  const ownStream = { ownStream: true };
-  define(
-    command("env", "print export lines that aim pulumi and gcloud at it"),
-    'eval "$(lanes sandbox env)"',
-    printEnvironment,
-    ownStream,
-  );
-  define(
-    command("events", "print its ledger, as JSON lines"),
-    "lanes sandbox events",
-    () => printFile(join(sandboxFolder(process.env), "events.jsonl")),
-    ownStream,
-  );
-  define(
-    command("serial", "print a VM's console, even after the VM has gone").argument("<instance>"),
-    "lanes sandbox serial eps-issue-7",
-    async (_, [instance]) => printFile(latestSerialLog(instance)),
-    ownStream,
-  );
+    render: (result) => render.fields(result, ["fault", "fields"]),
+  });
+  define(command("env", "print export lines that aim pulumi and gcloud at it"), {
+    examples: ['eval "$(lanes sandbox env)"'],
+    run: printEnvironment,
+    ownStream: true,
+  });
+  define(command("events", "print its ledger, as JSON lines"), {
+    examples: ["lanes sandbox events"],
+    run: async () => printFile((await controls()).eventsFile()),
+    ownStream: true,
+  });
+  define(command("serial", "print a VM's console, even after the VM has gone").argument("<instance>"), {
+    examples: ["lanes sandbox serial eps-issue-7"],
+    run: async (_lanes, _args, [instance = ""]) => printFile((await controls()).serialFile(instance)),
+    ownStream: true,
+  });
 }

@@ -1,7 +1,7 @@
 // Which machines a launch may use, best first.
 import { isStandardZone } from "../../cloud/compute-catalog";
 import { laneError } from "../errors";
-import { regionOf } from "../names";
+import { regionOf, regionOfSubnet } from "../names";
 import type { Options, ProvisioningModel } from "../settings/options";
 import {
   DEFAULT_IMAGE_GB,
@@ -77,20 +77,13 @@ function steps(machine: Machine, options: Options): [Machine, ProvisioningModel]
 
 export const diskGb = ({ image, bootDiskGb }: Options): number => Math.max(bootDiskGb, image ? 10 : DEFAULT_IMAGE_GB);
 
-const subnetRegion = ({ subnet }: Options): string | undefined => /regions\/([^/]+)/.exec(subnet ?? "")?.[1];
-
-/** The regions whose zones have to be looked up before the ladder is built. */
-export function regionsToExpand(options: Options): string[] {
-  const region = subnetRegion(options);
-  return options.zone ? [] : (options.region ?? (region && region !== HOME_REGION ? [region] : []));
-}
-
 function zonesFor(machine: Machine, options: Options): string[] {
   const { homeZones, gpus } = machine;
   const home = [...(homeZones ?? (gpus > 0 ? "abcf" : "abc"))].map((letter) => `${HOME_REGION}-${letter}`);
   const isSold = (zone: string): boolean => !homeZones || regionOf(zone) !== HOME_REGION || home.includes(zone);
   return (options.zone ?? home).filter(
-    (zone) => isStandardZone(zone) && isSold(zone) && regionOf(zone) === (subnetRegion(options) ?? regionOf(zone)),
+    (zone) =>
+      isStandardZone(zone) && isSold(zone) && regionOf(zone) === (regionOfSubnet(options.subnet) ?? regionOf(zone)),
   );
 }
 

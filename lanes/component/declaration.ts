@@ -1,5 +1,4 @@
 import { existsSync, realpathSync } from "node:fs";
-import { hostname } from "node:os";
 import { dirname, join, relative } from "node:path";
 import { Command } from "@pulumi/command/local/command";
 import { Instance } from "@pulumi/gcp/compute/instance";
@@ -11,12 +10,15 @@ import { builtFile } from "../../util/package";
 import { buildLadder } from "../capacity/ladder";
 import { connect, type Context } from "../context";
 import { laneError } from "../errors";
-import type { Claim } from "../lifecycle/claim";
-import { reconnectNote, savingSeconds, settle, type Settled } from "../lifecycle/decision";
+import { claimFor } from "../lifecycle/claim";
+import { awaitDecision, reconnectNote } from "../lifecycle/decision";
 import type { AckInput, HookName, LeaseInput } from "../lifecycle/hooks";
 import { stackName, type LaneId } from "../names";
 import type { Spec } from "../record/schemas";
-import { checkOptions, newSpec, resolveRequest, uploadCode, type Request } from "../request/request";
+import { uploadCode } from "../request/code";
+import type { LaunchRequest } from "../request/request";
+import { resolveRequest } from "../request/resolve";
+import { newSpec } from "../request/spec";
 import type { Options } from "../settings/options";
 import { siteOf } from "../settings/sources";
 import { observeOne, type LaneView, type Observation } from "../state/observe";
@@ -24,17 +26,18 @@ import { phaseName } from "../state/phase-name";
 import { deadlineOf } from "../state/summary";
 import { classify } from "../state/verdict";
 import { report, type Handoff } from "./handoff";
-import { instanceArgs } from "./vm";
+import { attemptVm, instanceArgs } from "./vm";
 
-export interface LanePlan {
+/** What plain Pulumi, or a program of the user's, says of a lane. */
+export interface LaneConfig {
   lane: LaneId;
-  /** The launch options, as `resolveSettings` returns them. Durations are in seconds. */
   options: Options;
   /** Where the default code and `.env` are looked for. */
   folder: string;
-  /** Set by the CLI, which has already packed the code and walks the capacity ladder. */
-  handoff?: Handoff;
 }
+
+/** `lanes launch` has already made the request, and walks the ladder itself. */
+export type LaneInput = LaneConfig | Handoff;
 
 export interface Outputs {
   outcome: "created" | "replaced" | "reconnected";
@@ -43,10 +46,6 @@ export interface Outputs {
   deadline: string;
   spec: Spec;
 }
-
-/** Long enough for an insert to show up as an operation, which other launchers then go by. */
-const LAUNCH_SECONDS = 120;
-const SNAPSHOT_SECONDS = 600;
 
 /** By way of the program's own node_modules where it is there: a package manager's real path can hold the version. */
 function hookFile(): string {
@@ -75,43 +74,30 @@ function isLatest({ attemptId }: Observation, { current, lease }: LaneView): boo
   return attemptId === (neverHadVm ? lease?.previousAttemptId : current?.attemptId);
 }
 
-function planClaim(view: LaneView, spec: Spec, { replace, requestId }: Options): Claim {
-  const ending = view.attempts.filter((seen) => seen.instance ?? !seen.teardown);
-  const draining = ending.filter(({ instance }) => instance).map((seen) => savingSeconds(seen) + SNAPSHOT_SECONDS);
-  const hadVm = view.current && classify(view.current).stage !== "absent";
-  return {
-    spec,
-    leaseGeneration: view.leaseGeneration,
-    previousAttemptId: (hadVm ? view.current?.attemptId : view.lease?.previousAttemptId) ?? null,
-    predecessors: ending.map(({ attemptId }) => attemptId),
-    cancels: replace ? ending.filter(({ instance }) => instance).map(({ attemptId }) => attemptId) : [],
-    launcher: { host: hostname(), pid: process.pid },
-    requestId,
-    launchSeconds: LAUNCH_SECONDS + Math.max(0, ...draining),
-  };
-}
-
 /** One update of one lane: it decides, and declares the resources that follow. */
 export class Declaration {
   private readonly context: Context;
+  private readonly config: LaneConfig;
+  private readonly handoff?: Handoff;
 
   constructor(
     private readonly parent: pulumi.Resource,
-    private readonly plan: LanePlan,
-    /** Carries the resources that the plan came from, which have to outlast the lease. */
+    input: LaneInput,
+    /** Carries the resources that the input came from, which have to outlast the lease. */
     private readonly origin: pulumi.Output<unknown>,
   ) {
     const warn = (message: string): void => void pulumi.log.warn(message, parent);
     const say = (message: string): void => void pulumi.log.info(message, parent);
-    const { folder, options } = plan;
+    this.config = "request" in input ? input.request : input;
+    this.handoff = "request" in input ? input : undefined;
+    const { folder, options } = this.config;
     this.context = connect({ folder, env: process.env, say, warn }, siteOf(options), options.namePrefix);
   }
 
   async declare(): Promise<Outputs> {
-    const { lane, options, handoff } = this.plan;
-    checkOptions(this.context, lane, options);
-    const request = handoff ? { lane, options, ...handoff } : await resolveRequest(this.context, lane, options);
-    const { view, decision }: Settled = await settle(this.context, request, { preview: pulumi.runtime.isDryRun() });
+    const { config, handoff } = this;
+    const request = handoff?.request ?? (await resolveRequest(this.context, config.lane, config.options));
+    const { view, decision } = await awaitDecision(this.context, request, { preview: pulumi.runtime.isDryRun() });
     // A program of the user's has other resources, so its updates must go on while its request is the lane's latest.
     const staysAsItIs = decision.action === "replay" && !handoff && isLatest(decision.attempt, view);
     if (decision.action === "replay" && !staysAsItIs) {
@@ -128,27 +114,17 @@ export class Declaration {
     return outputs;
   }
 
-  private async create(request: Request, view: LaneView, outcome: "created" | "replaced"): Promise<Outputs> {
-    const { lane, options, folder, handoff } = this.plan;
-    const chosen = handoff?.rung;
-    const ladder = buildLadder(chosen ? { ...options, zone: [chosen.zone] } : request.options);
-    const rung =
-      ladder.find(({ machine, model }) => machine.machineType === chosen?.machineType && model === chosen.model) ??
-      ladder[0];
+  private async create(request: LaunchRequest, view: LaneView, outcome: "created" | "replaced"): Promise<Outputs> {
+    const { lane, options, folder } = request;
+    // Plain Pulumi has one update, and so tries only the first rung.
+    const rung = this.handoff?.rung ?? buildLadder(options)[0];
     if (!pulumi.runtime.isDryRun()) await uploadCode(this.context, request);
-    // Only the CLI can try again without the notice, so plain Pulumi asks for it only when told to.
-    const spotNotice = chosen?.spotNotice ?? options.spotNotice;
-    const spec = newSpec(
-      this.context,
-      { ...request, options: { ...request.options, spotNotice } },
-      rung,
-      chosen?.bootDeaths,
-    );
+    const spec = newSpec(this.context, request, rung, this.handoff?.earlierBootDeaths);
     const { attemptId } = spec.guest;
     const { force, discardEvidence } = options;
     const lease = this.lease({
       ...this.target(attemptId),
-      claim: planClaim(view, spec, options),
+      claim: claimFor(request, view, spec),
       folder,
       force,
       discardEvidence,
@@ -156,7 +132,7 @@ export class Declaration {
     const script = new StartupScript(childName("script", attemptId), spec.guest, { parent: this.parent });
     const instance = new Instance(
       childName("vm", attemptId),
-      { ...instanceArgs(lane, spec, rung.machine, options), metadata: script.metadata },
+      { ...instanceArgs(attemptVm(lane, spec, rung.machine, options)), metadata: script.metadata },
       // The lease does the deleting: the provider deletes by name, and fails when the guest got there first.
       { parent: this.parent, dependsOn: lease, retainOnDelete: true, customTimeouts: { update: "1m" } },
     );
@@ -198,7 +174,7 @@ export class Declaration {
   /** The launch has succeeded by now, so a failed lookup must not fail the update. */
   private async phaseNow(attemptId: string): Promise<string> {
     try {
-      const seen = await observeOne(this.context, this.plan.lane, attemptId);
+      const seen = await observeOne(this.context, this.config.lane, attemptId);
       return classify(seen).phase ?? phaseName(seen);
     } catch (error) {
       this.context.warn(`The VM was created, but its phase could not be read: ${(error as Error).message}`);
@@ -208,7 +184,7 @@ export class Declaration {
 
   private target(attemptId: string): Omit<AckInput, "instanceId"> {
     const { site, namePrefix } = this.context;
-    return { format: 1, ...site, namePrefix, lane: stackName(this.plan.lane), attemptId };
+    return { format: 1, ...site, namePrefix, lane: stackName(this.config.lane), attemptId };
   }
 
   private lease(input: LeaseInput): Command {

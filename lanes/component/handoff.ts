@@ -2,25 +2,18 @@
 import { appendFileSync, existsSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { z } from "zod";
-import { codeSchema } from "../../startup/contract/input";
 import { LaneError } from "../../util/errors";
 import type { Environment } from "../../util/surroundings";
+import type { Rung } from "../capacity/ladder";
+import { launchRequestSchema } from "../request/request";
 
 export const HANDOFF_VARIABLE = "LANES_HANDOFF";
 
-/** What the CLI has already worked out. The options themselves go by the stack's config. */
+/** The request, and the rung of its ladder that this update tries. */
 const handoffSchema = z.object({
-  folder: z.string(),
-  code: codeSchema,
-  owner: z.string(),
-  acknowledgedBefore: z.array(z.string()).optional(),
-  rung: z.object({
-    machineType: z.string(),
-    model: z.string(),
-    zone: z.string(),
-    bootDeaths: z.number(),
-    spotNotice: z.boolean(),
-  }),
+  request: launchRequestSchema,
+  rung: z.custom<Rung>((rung) => typeof rung === "object" && rung !== null),
+  earlierBootDeaths: z.number(),
 });
 export type Handoff = z.infer<typeof handoffSchema>;
 

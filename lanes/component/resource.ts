@@ -1,8 +1,8 @@
 import * as pulumi from "@pulumi/pulumi";
 import { asLaneError } from "../errors";
 import { parseStackName } from "../names";
-import { recordUrl } from "../record/schemas";
-import { Declaration, type LanePlan, type Outputs } from "./declaration";
+import { recordUrl } from "../record/objects";
+import { Declaration, type LaneInput, type Outputs } from "./declaration";
 import { reportError } from "./handoff";
 
 /** Shows a user's mistake without a stack trace, and tells the CLI, if there is one. */
@@ -30,9 +30,9 @@ export class LaneResource extends pulumi.ComponentResource {
   readonly deadline: pulumi.Output<string>;
   readonly recordUrl: pulumi.Output<string>;
 
-  constructor(name: string, plan: pulumi.Input<LanePlan>, opts?: pulumi.ComponentResourceOptions) {
+  constructor(name: string, input: pulumi.Input<LaneInput>, opts?: pulumi.ComponentResourceOptions) {
     super("lanes:index:Lane", name, {}, opts);
-    const origin = pulumi.output<unknown>(plan);
+    const origin = pulumi.output<unknown>(input);
     // The URN resolves after `dependsOn`, and a lookup before then could find no bucket.
     const declared = pulumi.all([origin, this.urn]).apply(async ([known]) => {
       try {
@@ -54,7 +54,7 @@ export class LaneResource extends pulumi.ComponentResource {
     this.attemptId = field(({ spec }) => spec.guest.attemptId);
     this.deadline = field(({ deadline }) => deadline);
     this.recordUrl = field(({ spec }) =>
-      recordUrl(spec.guest.bucket, parseStackName(spec.guest.lane), spec.guest.attemptId),
+      recordUrl(spec.guest.bucket, { lane: parseStackName(spec.guest.lane), attemptId: spec.guest.attemptId }),
     );
     this.registerOutputs({ attemptId: this.attemptId });
   }

@@ -1,60 +1,140 @@
+// One description of a VM, and its two spellings: for Pulumi's provider, and for Compute Engine's own API.
 import type { InstanceArgs } from "@pulumi/gcp/compute/instance";
 import { bootDiskType, DEFAULT_IMAGE, hasLocalSsds, type Machine } from "../capacity/machines";
-import { attemptLabels, LABEL, ownerLabel, type LaneId } from "../names";
+import { attemptLabels, LABEL, ownerLabel, regionOf, type LaneId } from "../names";
 import type { Spec } from "../record/schemas";
-import type { Options } from "../settings/options";
+import type { Options, ProvisioningModel } from "../settings/options";
 
-export const SCOPES = ["https://www.googleapis.com/auth/cloud-platform"];
+/** All of a VM but its metadata. */
+export interface Vm extends Pick<Options, "tags" | "network" | "subnet" | "externalIp" | "serviceAccount"> {
+  project: string;
+  name: string;
+  zone: string;
+  machine: Machine;
+  model: ProvisioningModel;
+  labels: Record<string, string>;
+  bootDisk: { type: string; image?: string; snapshot?: string; sizeGb?: number };
+  maxRunSeconds: number;
+  /** What a preemption or the run limit does to it. */
+  terminationAction: "STOP" | "DELETE";
+  preemptionNoticeSeconds?: number;
+}
 
-/** The VM of a new attempt, less its metadata. */
-export function instanceArgs(lane: LaneId, spec: Spec, machine: Machine, options: Options): InstanceArgs {
-  const model = spec.provisioningModel;
-  const labels = {
-    ...options.labels,
-    ...attemptLabels(lane, spec.guest.attemptId),
-    [LABEL.intent]: spec.intent,
-    [LABEL.owner]: ownerLabel(spec.owner),
-    [LABEL.workload]: spec.workloadDigest,
-  };
+const SCOPES = ["https://www.googleapis.com/auth/cloud-platform"];
+
+/** The part that the project's settings decide, for every VM that Lanes makes. */
+export function fromSettings(
+  options: Options,
+  labels: Record<string, string>,
+): Pick<Vm, "tags" | "network" | "subnet" | "externalIp" | "serviceAccount" | "labels"> {
+  const { tags, subnet, externalIp, serviceAccount, network = subnet ? undefined : "default" } = options;
+  return { tags, network, subnet, externalIp, serviceAccount, labels: { ...options.labels, ...labels } };
+}
+
+export function attemptVm(lane: LaneId, spec: Spec, machine: Machine, options: Options): Vm {
   return {
+    ...fromSettings(options, {
+      ...attemptLabels(lane, spec.guest.attemptId),
+      [LABEL.intent]: spec.intent,
+      [LABEL.owner]: ownerLabel(spec.owner),
+      [LABEL.workload]: spec.workloadDigest,
+    }),
     project: spec.guest.project,
     name: spec.instanceName,
     zone: spec.zone,
-    machineType: spec.machineType,
+    machine,
+    model: spec.provisioningModel,
+    bootDisk: { type: bootDiskType(spec.machineType), image: options.image ?? DEFAULT_IMAGE, sizeGb: spec.bootDiskGb },
+    maxRunSeconds: spec.guest.seconds.maxRun,
+    // Preemption and the run limit must not destroy unsaved evidence. A guest that has saved deletes itself.
+    terminationAction: "STOP",
+    preemptionNoticeSeconds: spec.preemptionNoticeSeconds,
+  };
+}
+
+/** The provider and the API spell this part alike. */
+function schedulingOf({
+  machine,
+  model,
+  maxRunSeconds,
+  terminationAction,
+  preemptionNoticeSeconds,
+}: Vm): InstanceArgs["scheduling"] {
+  return {
+    provisioningModel: model,
+    preemptible: model === "SPOT",
+    preemptionNoticeDuration: preemptionNoticeSeconds ? { seconds: preemptionNoticeSeconds } : undefined,
+    // A restart would run the script on a machine that nobody is waiting for.
+    automaticRestart: false,
+    // GPUs and Spot demand TERMINATE, and an on-demand e2 rejects it.
+    onHostMaintenance: machine.gpus > 0 || model !== "STANDARD" ? "TERMINATE" : "MIGRATE",
+    maxRunDuration: { seconds: maxRunSeconds },
+    instanceTerminationAction: terminationAction,
+    onInstanceStopAction: hasLocalSsds(machine) ? { discardLocalSsd: true } : undefined,
+  };
+}
+
+export function instanceArgs(vm: Vm): InstanceArgs {
+  const { project, name, zone, labels, tags, machine } = vm;
+  const { type, image, snapshot, sizeGb: size } = vm.bootDisk;
+  return {
+    project,
+    name,
+    zone,
     labels,
-    tags: options.tags,
-    bootDisk: {
-      autoDelete: true,
-      initializeParams: {
-        image: options.image ?? DEFAULT_IMAGE,
-        size: spec.bootDiskGb,
-        type: bootDiskType(spec.machineType),
-        labels,
-      },
-    },
+    tags,
+    machineType: machine.machineType,
+    bootDisk: { autoDelete: true, initializeParams: { image, snapshot, size, type, labels } },
     scratchDisks: Array.from({ length: machine.localSsds }, () => ({ interface: "NVME" })),
     guestAccelerators: machine.accelerator ? [{ type: machine.accelerator, count: machine.gpus }] : undefined,
+    networkInterfaces: [{ network: vm.network, subnetwork: vm.subnet, accessConfigs: vm.externalIp ? [{}] : [] }],
+    serviceAccount: { email: vm.serviceAccount, scopes: SCOPES },
+    reservationAffinity: vm.model === "FLEX_START" ? { type: "NO_RESERVATION" } : undefined,
+    scheduling: schedulingOf(vm),
+  };
+}
+
+/** The body of `instances.insert`, for a VM that belongs to no stack. */
+export function insertBody(vm: Vm, metadata: Record<string, string>): object {
+  const { name, zone, labels, machine } = vm;
+  const { type, image, snapshot, sizeGb } = vm.bootDisk;
+  // The provider takes bare names, and the API does not.
+  const path = (given: string | undefined, folder: string): string | undefined =>
+    given && !given.includes("/") ? `${folder}/${given}` : given;
+  const initializeParams = {
+    diskType: `zones/${zone}/diskTypes/${type}`,
+    diskSizeGb: sizeGb,
+    sourceImage: path(image, "global/images"),
+    sourceSnapshot: path(snapshot, "global/snapshots"),
+    labels,
+  };
+  const localSsd = {
+    type: "SCRATCH",
+    interface: "NVME",
+    autoDelete: true,
+    initializeParams: { diskType: `zones/${zone}/diskTypes/local-ssd` },
+  };
+  const acceleratorType = path(machine.accelerator, `zones/${zone}/acceleratorTypes`);
+  return {
+    name,
+    labels,
+    machineType: `zones/${zone}/machineTypes/${machine.machineType}`,
+    tags: { items: vm.tags },
+    metadata: { items: Object.entries(metadata).map(([key, value]) => ({ key, value })) },
+    disks: [
+      { boot: true, autoDelete: true, initializeParams },
+      ...Array.from({ length: machine.localSsds }, () => localSsd),
+    ],
+    guestAccelerators: acceleratorType ? [{ acceleratorType, acceleratorCount: machine.gpus }] : undefined,
     networkInterfaces: [
       {
-        network: options.network ?? (options.subnet ? undefined : "default"),
-        subnetwork: options.subnet,
-        accessConfigs: options.externalIp ? [{}] : [],
+        network: path(vm.network, "global/networks"),
+        subnetwork: path(vm.subnet, `regions/${regionOf(zone)}/subnetworks`),
+        accessConfigs: vm.externalIp ? [{ type: "ONE_TO_ONE_NAT" }] : [],
       },
     ],
-    serviceAccount: { email: options.serviceAccount, scopes: SCOPES },
-    reservationAffinity: model === "FLEX_START" ? { type: "NO_RESERVATION" } : undefined,
-    scheduling: {
-      provisioningModel: model,
-      preemptible: model === "SPOT",
-      preemptionNoticeDuration: spec.preemptionNoticeSeconds ? { seconds: spec.preemptionNoticeSeconds } : undefined,
-      // A restart would run the script on a machine that nobody is waiting for.
-      automaticRestart: false,
-      // GPUs and Spot demand TERMINATE, and an on-demand e2 rejects it.
-      onHostMaintenance: machine.gpus > 0 || model !== "STANDARD" ? "TERMINATE" : "MIGRATE",
-      maxRunDuration: { seconds: spec.guest.seconds.maxRun },
-      // Preemption and the run limit must not destroy unsaved evidence. A guest that has saved deletes itself.
-      instanceTerminationAction: "STOP",
-      onInstanceStopAction: hasLocalSsds(machine) ? { discardLocalSsd: true } : undefined,
-    },
+    serviceAccounts: [{ email: vm.serviceAccount ?? "default", scopes: SCOPES }],
+    reservationAffinity: vm.model === "FLEX_START" ? { consumeReservationType: "NO_RESERVATION" } : undefined,
+    scheduling: schedulingOf(vm),
   };
 }

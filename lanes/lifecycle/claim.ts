@@ -1,4 +1,5 @@
 // The start of an attempt: take the lane, clear away what came before, and lay out what the guest needs.
+import { hostname } from "node:os";
 import { z } from "zod";
 import { NO_GENERATION } from "../../cloud/storage";
 import { epochSeconds } from "../../util/clock";
@@ -6,13 +7,17 @@ import { LaneError } from "../../util/errors";
 import type { Context } from "../context";
 import { laneError } from "../errors";
 import { attemptLabels, regionOf, secretId, stackName, type LaneId } from "../names";
-import { launcherSchema, leasePath, readLease, recordPath, specSchema, type Lease, type Spec } from "../record/schemas";
+import { readLease } from "../record/lease";
+import { RECORD } from "../record/objects";
+import { launcherSchema, specSchema, type Lease, type Spec } from "../record/schemas";
+import type { LaunchRequest } from "../request/request";
 import { readSecrets } from "../request/secrets";
-import { snapshotDisk } from "../state/kept-disk";
-import { observeLane } from "../state/observe";
+import { observeLane, type LaneView } from "../state/observe";
 import { classify } from "../state/verdict";
+import { savingSeconds } from "./decision";
 import { release, type ReleaseOptions } from "./release";
 import { rememberRequest } from "./request-id";
+import { snapshotDisk } from "./snapshot";
 
 export const claimSchema = z.object({
   spec: specSchema,
@@ -29,6 +34,9 @@ export const claimSchema = z.object({
 });
 export type Claim = z.infer<typeof claimSchema>;
 
+/** Long enough for an insert to show up as an operation, which other launchers then go by. */
+const LAUNCH_SECONDS = 120;
+const SNAPSHOT_SECONDS = 600;
 const SECRET_MARGIN_SECONDS = 86_400;
 
 const contended = (lane: LaneId): LaneError =>
@@ -62,14 +70,14 @@ async function clearLeftoverDisk(
   if (!disk) return;
   if (disk.users.length > 0)
     throw laneError("name_taken", `A disk named ${disk.name} is in use in ${disk.zone}. Use --lane-suffix.`);
-  const plan = {
+  const snapshot = {
     disk,
     name: `lanes-disk-${disk.id}`,
     lane,
     attemptId: spec.guest.attemptId,
     keepSeconds: spec.keepDiskSeconds,
   };
-  if (!discardEvidence) await snapshotDisk(context, plan);
+  if (!discardEvidence) await snapshotDisk(context, snapshot);
   await context.cloud.compute.deleteDisk(disk);
 }
 
@@ -81,15 +89,14 @@ async function takeLease(
   rest: Pick<Lease, "launcher" | "previousAttemptId">,
 ): Promise<void> {
   const { attemptId } = spec.guest;
-  const lease: Lease = {
-    format: 1,
+  const lease = {
     attemptId,
     project: site.project,
     instanceName: spec.instanceName,
     held: true,
     ...rest,
   };
-  if (await cloud.bucket.writeJson(leasePath(lane), lease, generation)) return;
+  if (await RECORD.lease.write(cloud.bucket, lane, lease, generation)) return;
   // A write whose reply was lost fails its own retry.
   if ((await readLease(cloud.bucket, lane)).lease?.attemptId !== attemptId) throw contended(lane);
 }
@@ -100,7 +107,7 @@ export async function claim(context: Context, lane: LaneId, wanted: Claim, optio
   const launcher = { ...wanted.launcher, since: epochSeconds(), until: epochSeconds() + wanted.launchSeconds };
   await takeLease(context, lane, spec, wanted.leaseGeneration, { launcher, previousAttemptId });
   try {
-    await context.cloud.bucket.writeJson(recordPath(lane, attemptId, "spec.json"), spec, NO_GENERATION);
+    await RECORD.spec.write(context.cloud.bucket, { lane, attemptId }, spec, NO_GENERATION);
     if (wanted.requestId) await rememberRequest(context, lane, wanted.requestId, attemptId);
     // An abandoned launch's VM may have appeared since the decision. From here on, one that boots finds the lease taken.
     const others = (await observeLane(context, lane, { except: attemptId })).attempts;
@@ -133,9 +140,23 @@ export async function acknowledge(
   const { lease } = await readLease(cloud.bucket, lane);
   // The guest makes the same check, and then runs nothing. A launch must not report it as started.
   if (lease?.attemptId !== attemptId || !lease.held) throw contended(lane);
-  await cloud.bucket.writeJson(
-    recordPath(lane, attemptId, "ack.json"),
-    { format: 1, at: epochSeconds(), instanceId },
-    NO_GENERATION,
-  );
+  await RECORD.ack.write(cloud.bucket, { lane, attemptId }, { at: epochSeconds(), instanceId }, NO_GENERATION);
+}
+
+/** What the claim hook needs of a request, and of the lane as the decision saw it. */
+export function claimFor({ options }: LaunchRequest, view: LaneView, spec: Spec): Claim {
+  const { replace, requestId } = options;
+  const ending = view.attempts.filter((seen) => seen.instance ?? !seen.teardown);
+  const draining = ending.filter(({ instance }) => instance).map((seen) => savingSeconds(seen) + SNAPSHOT_SECONDS);
+  const hadVm = view.current && classify(view.current).stage !== "absent";
+  return {
+    spec,
+    leaseGeneration: view.leaseGeneration,
+    previousAttemptId: (hadVm ? view.current?.attemptId : view.lease?.previousAttemptId) ?? null,
+    predecessors: ending.map(({ attemptId }) => attemptId),
+    cancels: replace ? ending.filter(({ instance }) => instance).map(({ attemptId }) => attemptId) : [],
+    launcher: { host: hostname(), pid: process.pid },
+    requestId,
+    launchSeconds: LAUNCH_SECONDS + Math.max(0, ...draining),
+  };
 }

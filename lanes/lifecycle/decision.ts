@@ -1,14 +1,14 @@
 // The reconnect decision: what a launch, or a plain `pulumi up`, does about what it finds.
-import { epochSeconds } from "../../util/clock";
 import { EXIT, LaneError } from "../../util/errors";
-import { pause } from "../../util/surroundings";
+import { Deadline, pollUntil } from "../../util/waiting";
 import type { Context } from "../context";
 import { laneError } from "../errors";
 import { LABEL, laneFlags, ownerLabel, stackName } from "../names";
-import { workloadDigest, type Request } from "../request/request";
+import type { LaunchRequest } from "../request/request";
+import { workloadDigest } from "../request/workload";
 import { observeLane, type LaneView, type Observation } from "../state/observe";
 import { classify } from "../state/verdict";
-import { findAnswer } from "./request-id";
+import { findEarlierLaunch } from "./request-id";
 
 export type Decision =
   | { action: "create"; outcome: "created" | "replaced" }
@@ -17,12 +17,13 @@ export type Decision =
   | { action: "wait"; why: string; seconds: number }
   | { action: "refuse"; error: LaneError };
 
-export interface Wish {
+/** Who launches what, and what they allow. */
+export interface Launcher {
   owner: string;
   digest: string;
   replace: boolean;
   force: boolean;
-  /** See `Request`. Without it, every acknowledged attempt counts as an earlier launch's. */
+  /** See `LaunchRequest`. Without it, every acknowledged attempt counts as an earlier launch's. */
   acknowledgedBefore?: string[];
 }
 
@@ -38,18 +39,18 @@ export function savingSeconds({ spec }: Observation): number {
 }
 
 /** The VM's label outranks the record, which guests can write to. The old dispatcher's VMs have no owner. */
-export function isAnothers({ instance, spec }: Observation, principal: string): boolean {
+export function hasOtherOwner({ instance, spec }: Observation, principal: string): boolean {
   const label = instance ? instance.labels[LABEL.owner] : spec && ownerLabel(spec.owner);
   return label !== undefined && label !== ownerLabel(principal);
 }
 
-export function othersLaneError(seen: Observation): LaneError {
+export function otherOwnerError(seen: Observation): LaneError {
   const note = `${stackName(seen.lane)} is live and belongs to ${seen.spec?.owner ?? "someone else"}. Ending it takes --force (LANES_FORCE=1).`;
   return laneError("owned_by_another", note, { fields: { owner: seen.spec?.owner ?? null } });
 }
 
-function busyError(seen: Observation, wish: Wish): LaneError {
-  const what = isAnothers(seen, wish.owner)
+function busyError(seen: Observation, launcher: Launcher): LaneError {
+  const what = hasOtherOwner(seen, launcher.owner)
     ? `a workload of ${seen.spec?.owner ?? "another owner"}`
     : "a different workload (other code, command, setup or environment)";
   const advice =
@@ -66,7 +67,7 @@ function busyError(seen: Observation, wish: Wish): LaneError {
   );
 }
 
-export function decide(view: LaneView, wish: Wish): Decision {
+export function decide(view: LaneView, launcher: Launcher): Decision {
   const [foreign] = view.foreign;
   if (foreign) {
     const note = `A VM named ${foreign.name} exists in ${foreign.zone}, and Lanes did not make it. Use --lane-suffix, or delete it yourself.`;
@@ -74,66 +75,75 @@ export function decide(view: LaneView, wish: Wish): Decision {
   }
   const isSame = (seen: Observation): boolean =>
     seen.spec !== undefined &&
-    (seen.instance?.labels[LABEL.workload] ?? seen.spec.workloadDigest) === wish.digest &&
-    !isAnothers(seen, wish.owner);
+    (seen.instance?.labels[LABEL.workload] ?? seen.spec.workloadDigest) === launcher.digest &&
+    !hasOtherOwner(seen, launcher.owner);
   const judged = view.attempts.map((seen) => ({ seen, ...classify(seen) }));
   for (const { seen, stage, reason, phase } of judged) {
     const isLive = stage === "live" || (stage === "pending" && seen.instance !== undefined);
-    if (isLive && !isSame(seen) && !wish.replace) return { action: "refuse", error: busyError(seen, wish) };
-    if (isLive && isAnothers(seen, wish.owner) && !wish.force)
-      return { action: "refuse", error: othersLaneError(seen) };
+    if (isLive && !isSame(seen) && !launcher.replace) return { action: "refuse", error: busyError(seen, launcher) };
+    if (isLive && hasOtherOwner(seen, launcher.owner) && !launcher.force)
+      return { action: "refuse", error: otherOwnerError(seen) };
     if (seen.launching || (stage === "pending" && !seen.instance)) {
       return { action: "wait", why: "another launch of this lane is under way", seconds: OTHER_LAUNCH_SECONDS };
     }
-    // Either nobody was told of it, or it was launched beside us. Launching after it would pay twice.
-    const isNews = !seen.ack || wish.acknowledgedBefore?.includes(seen.attemptId) === false;
+    // If no caller was told of this attempt, or a concurrent launch made it, then it is the one that our caller asked
+    // for. It is adopted even if it has ended, since a new attempt would run the same work twice.
+    const isUnreported = !seen.ack || launcher.acknowledgedBefore?.includes(seen.attemptId) === false;
     const mayHaveRun = (isLive || phase !== null) && reason !== "superseded";
-    const isTakenUp = isNews && mayHaveRun && seen.teardown?.swept !== false && seen === view.current;
-    if (isSame(seen) && (isTakenUp || (isLive && !wish.replace))) return { action: "reconnect", attempt: seen };
+    const shouldAdopt = isUnreported && mayHaveRun && seen.teardown?.swept !== false && seen === view.current;
+    if (isSame(seen) && (shouldAdopt || (isLive && !launcher.replace))) return { action: "reconnect", attempt: seen };
     if (stage === "saving")
       return { action: "wait", why: `${seen.attemptId} is saving its evidence`, seconds: savingSeconds(seen) };
   }
   return { action: "create", outcome: view.attempts.some(({ instance }) => instance) ? "replaced" : "created" };
 }
 
-export interface Settled {
+export interface Decided {
   view: LaneView;
   decision: Extract<Decision, { action: "create" | "reconnect" | "replay" }>;
   acknowledgedBefore: string[];
 }
 
 /** Decides, waiting where the decision is to wait. A preview never waits: it shows what would follow. */
-export async function settle(context: Context, request: Request, { preview = false } = {}): Promise<Settled> {
+export async function awaitDecision(
+  context: Context,
+  request: LaunchRequest,
+  { preview = false } = {},
+): Promise<Decided> {
   const { lane, owner, options } = request;
-  const wish = { owner, digest: workloadDigest(request), replace: options.replace, force: options.force };
+  const { requestId, replace, force } = options;
+  const deadline = new Deadline(Infinity);
   let { acknowledgedBefore } = request;
-  let waiting: { why: string; until: number } | undefined;
-  for (;;) {
+  let waitingFor: string | undefined;
+  const read = async (): Promise<Omit<Decided, "decision"> & { decision: Decision }> => {
     const view = await observeLane(context, lane);
     acknowledgedBefore ??= view.attempts.filter(({ ack }) => ack).map(({ attemptId }) => attemptId);
-    const answer = options.requestId ? await findAnswer(context, request, options.requestId) : undefined;
-    // One that was never acknowledged is taken up in the usual way, which also completes its stack.
-    if (answer && (answer.ack || answer.teardown || answer.attemptId !== view.current?.attemptId)) {
-      return { view, decision: { action: "replay", attempt: answer }, acknowledgedBefore };
-    }
-    const decision = decide(view, { ...wish, digest: answer?.spec?.workloadDigest ?? wish.digest, acknowledgedBefore });
-    if (decision.action === "refuse") throw decision.error;
-    if (decision.action !== "wait") return { view, decision, acknowledgedBefore };
-    if (waiting?.why !== decision.why) {
-      waiting = { why: decision.why, until: epochSeconds() + decision.seconds };
+    const earlier = requestId ? await findEarlierLaunch(context, request, requestId) : undefined;
+    // An attempt that was never acknowledged is reconnected to instead, which also completes its stack.
+    if (earlier && (earlier.ack || earlier.teardown || earlier.attemptId !== view.current?.attemptId))
+      return { view, decision: { action: "replay", attempt: earlier }, acknowledgedBefore };
+    const digest = earlier?.spec?.workloadDigest ?? workloadDigest(request);
+    const decision = decide(view, { owner, digest, replace, force, acknowledgedBefore });
+    if (decision.action === "wait" && decision.why !== waitingFor) {
+      waitingFor = decision.why;
+      deadline.reset(decision.seconds);
       context.say(`${preview ? "An update would wait" : "Waiting"}: ${decision.why}.`);
     }
-    if (preview) return { view, decision: { action: "create", outcome: "replaced" }, acknowledgedBefore };
-    if (epochSeconds() > waiting.until) {
-      const note = `Nothing was started: ${decision.why}. Run the command again, or \`lanes cancel ${laneFlags(lane)}\`.`;
-      throw laneError("lane_busy", note, {
-        failureClass: "infra",
-        exitCode: EXIT.tryAgain,
-        fields: { rerun: true, still_waiting: true },
-      });
-    }
-    await pause(context, 1_000);
-  }
+    return { view, decision, acknowledgedBefore };
+  };
+  const { decision, ...seen } = await pollUntil({
+    read,
+    isDone: (last) => preview || last.decision.action !== "wait",
+    deadline,
+    interval: () => 1,
+    signal: context.signal,
+  });
+  if (decision.action === "refuse") throw decision.error;
+  if (decision.action !== "wait") return { ...seen, decision };
+  if (preview) return { ...seen, decision: { action: "create", outcome: "replaced" } };
+  const note = `Nothing was started: ${decision.why}. Run the command again, or \`lanes cancel ${laneFlags(lane)}\`.`;
+  const fields = { rerun: true, still_waiting: true };
+  throw laneError("lane_busy", note, { failureClass: "infra", exitCode: EXIT.tryAgain, fields });
 }
 
 export function reconnectNote(seen: Observation): string {

@@ -1,20 +1,21 @@
 // Ends one attempt: drain, keep what is unsaved, delete, confirm, free the lane. Every step can be repeated.
-import { setTimeout as sleep } from "node:timers/promises";
 import { isStopped, type Instance } from "../../cloud/compute-resources";
 import { CloudError } from "../../cloud/http";
 import { METADATA_KEYS, type StopRequest } from "../../startup/contract/input";
 import { epochSeconds } from "../../util/clock";
-import { pause } from "../../util/surroundings";
+import { backoff, Deadline, pause, pollUntil } from "../../util/waiting";
 import type { Context } from "../context";
 import { laneError } from "../errors";
 import { secretId, type LaneId } from "../names";
-import { leasePath, readLease, recordPath, type Teardown } from "../record/schemas";
+import { readLease } from "../record/lease";
+import { RECORD } from "../record/objects";
+import type { Teardown } from "../record/schemas";
 import { machineOffAt } from "../state/cost";
-import { snapshotAttempt } from "../state/kept-disk";
 import { observeOne, type Observation } from "../state/observe";
 import { phaseName } from "../state/phase-name";
 import { classify } from "../state/verdict";
-import { isAnothers, othersLaneError, savingSeconds } from "./decision";
+import { hasOtherOwner, otherOwnerError, savingSeconds } from "./decision";
+import { snapshotAttempt } from "./snapshot";
 
 export interface ReleaseOptions {
   force: boolean;
@@ -30,67 +31,68 @@ const DELETE_TRIES = 4;
 const LEASE_TRIES = 5;
 
 /** For a call on a VM that is changing state by itself. The caller looks again. */
-function unlessOvertaken(error: unknown): false {
+function ignoreStateChange(error: unknown): false {
   if (error instanceof CloudError && [400, 404, 409, 412].includes(error.status ?? 0)) return false;
   throw error;
 }
 
 /** Asks a live guest to stop, and waits, within its save deadline, until it has saved. */
-export async function drain(
+export function drain(
   context: Context,
   first: Observation,
   { force, request = "cancelled" }: ReleaseOptions,
 ): Promise<Observation> {
-  const limit = epochSeconds() + savingSeconds(first);
-  let asked = false;
-  for (
-    let seen = first, pauseMs = 200;
-    ;
-    seen = await observeOne(context, seen.lane, seen.attemptId), pauseMs = Math.min(pauseMs * 1.2, 3_000)
-  ) {
+  const { cloud, signal } = context;
+  // Nothing has run on a VM that is still on its way, and the old dispatcher's guest takes no requests.
+  const hasWorkToSave = (seen: Observation): boolean =>
+    seen.spec !== undefined && ["live", "saving"].includes(classify(seen).stage);
+  let isFirst = true;
+  let hasAsked = false;
+  const read = async (): Promise<Observation> => {
+    const seen = isFirst ? first : await observeOne(context, first.lane, first.attemptId);
     const { stage } = classify(seen);
-    if (stage === "ended" || stage === "absent") return seen;
-    if (stage !== "saving" && !asked && !force && isAnothers(seen, await context.cloud.credentials.principal()))
-      throw othersLaneError(seen);
-    // Nothing has run on a VM that is still on its way, and the old dispatcher's guest takes no requests.
-    if (stage === "pending" || !seen.spec || epochSeconds() > limit) return seen;
-    if (seen === first)
+    const needsAsking = !hasAsked && (stage === "live" || stage === "pending");
+    if (needsAsking && !force && hasOtherOwner(seen, await cloud.credentials.principal())) throw otherOwnerError(seen);
+    if (!hasWorkToSave(seen)) return seen;
+    if (isFirst)
       context.say(`Waiting for ${seen.attemptId} to ${stage === "live" ? "stop and save" : "finish saving"}.`);
-    if (stage === "live" && seen.instance && !asked) {
-      asked = await context.cloud.compute
+    isFirst = false;
+    if (needsAsking && seen.instance)
+      hasAsked = await cloud.compute
         .setMetadataValue(seen.instance, METADATA_KEYS.stop, request)
-        .then(() => true, unlessOvertaken);
-    }
-    await pause(context, pauseMs);
-  }
+        .then(() => true, ignoreStateChange);
+    return seen;
+  };
+  const deadline = new Deadline(savingSeconds(first));
+  return pollUntil({ read, isDone: (seen) => !hasWorkToSave(seen), deadline, interval: backoff(0.2, 3), signal });
 }
 
 /** Before a snapshot: so that it misses no write, and so that the bill ends even if it fails. */
 export async function stopVm(context: Context, { lane, attemptId }: Observation): Promise<Observation> {
-  const limit = epochSeconds() + STOP_SECONDS;
-  for (let tries = 0; ; await sleep(Math.min(tries++ * 500, 5_000))) {
+  const isOff = ({ instance }: Observation): boolean => !instance || isStopped(instance.status);
+  const read = async (): Promise<Observation> => {
     const seen = await observeOne(context, lane, attemptId);
-    if (!seen.instance || isStopped(seen.instance.status)) return seen;
-    if (epochSeconds() > limit)
-      throw laneError(
-        "stop_unconfirmed",
-        `${seen.instance.name} is still ${seen.instance.status}, and may be billing. Run the command again, or pass --discard-evidence.`,
-      );
-    if (seen.instance.status !== "STOPPING")
-      await context.cloud.compute.stopInstance(seen.instance).catch(unlessOvertaken);
-  }
+    if (seen.instance && !isOff(seen) && seen.instance.status !== "STOPPING")
+      await context.cloud.compute.stopInstance(seen.instance).catch(ignoreStateChange);
+    return seen;
+  };
+  const deadline = new Deadline(STOP_SECONDS);
+  const last = await pollUntil({ read, isDone: isOff, deadline, interval: backoff(0.1, 5), signal: context.signal });
+  if (isOff(last)) return last;
+  const problem = `${last.instance?.name} is still ${last.instance?.status}, and may be billing`;
+  throw laneError("stop_unconfirmed", `${problem}. Run the command again, or pass --discard-evidence.`);
 }
 
 /** Deletion addresses a name, so the id is checked just before, and absence is confirmed after. */
-export async function deleteVm({ cloud }: Context, instance: Instance): Promise<void> {
+export async function deleteVm({ cloud, signal }: Context, instance: Instance): Promise<void> {
   for (let tries = 0; (await cloud.compute.findInstance(instance))?.id === instance.id; tries++) {
     if (tries === DELETE_TRIES)
       throw laneError(
         "delete_unconfirmed",
         `${instance.name} still exists after ${tries} deletions, and may be billing. Run the command again.`,
       );
-    await sleep(tries * 500);
-    await cloud.compute.deleteInstance(instance).catch(unlessOvertaken);
+    await pause(tries / 2, signal);
+    await cloud.compute.deleteInstance(instance).catch(ignoreStateChange);
   }
 }
 
@@ -107,7 +109,7 @@ async function freeLease({ cloud }: Context, lane: LaneId, attemptId: string, ha
     const { lease, generation } = await readLease(cloud.bucket, lane);
     if (lease?.attemptId !== attemptId || !lease.held) return;
     const freed = { ...lease, held: false, launcher: null, attemptId: hadVm ? attemptId : lease.previousAttemptId };
-    if (await cloud.bucket.writeJson(leasePath(lane), freed, generation)) return;
+    if (await RECORD.lease.write(cloud.bucket, lane, freed, generation)) return;
   }
   throw laneError("lane_contended", "The lane's lease keeps changing. Run the command again.");
 }
@@ -144,17 +146,16 @@ export async function release(
   }
   await removeSecrets(context, seen);
   const hadVm = Boolean(seen.instance ?? seen.ack ?? seen.status ?? seen.result ?? seen.teardown);
-  if (!hadVm) await bucket.delete(recordPath(lane, attemptId, "spec.json"));
+  if (!hadVm) await RECORD.spec.delete(bucket, seen);
   else if (!seen.teardown) {
-    const teardown: Teardown = {
-      format: 1,
+    const teardown = {
       at: epochSeconds(),
       swept: options.swept ?? false,
       machineOffAt: seen.instance ? machineOffAt(seen) : null,
       verdict: verdictToStore(seen),
       attributes: seen.attributes,
     };
-    await bucket.writeJson(recordPath(lane, attemptId, "teardown.json"), teardown);
+    await RECORD.teardown.write(bucket, seen, teardown);
   }
   await freeLease(context, lane, attemptId, hadVm);
   return seen;

@@ -1,16 +1,12 @@
 // --request-id: the bucket remembers which attempt each id led to.
-import { z } from "zod";
-import { formatVersion } from "../../startup/contract/reports";
 import type { Context } from "../context";
 import { laneError } from "../errors";
-import { ATTEMPT_ID, shortDigest, stackName, type LaneId } from "../names";
-import { workloadDigest, type Request } from "../request/request";
+import type { LaneId } from "../names";
+import { RECORD } from "../record/objects";
+import type { LaunchRequest } from "../request/request";
+import { workloadDigest } from "../request/workload";
 import { observeOne, type Observation } from "../state/observe";
 import { classify, isFinal, lostCapacity } from "../state/verdict";
-
-const entrySchema = z.object({ format: formatVersion, attemptId: z.string().regex(ATTEMPT_ID) });
-const entryPath = (lane: LaneId, requestId: string): string =>
-  `${stackName(lane)}/requests/${shortDigest(requestId)}.json`;
 
 export async function rememberRequest(
   { cloud }: Context,
@@ -18,7 +14,7 @@ export async function rememberRequest(
   requestId: string,
   attemptId: string,
 ): Promise<void> {
-  await cloud.bucket.writeJson(entryPath(lane, requestId), { format: 1, attemptId });
+  await RECORD.request.write(cloud.bucket, { lane, requestId }, { attemptId });
 }
 
 /** The attempt that answered this request, unless its launch failed. */
@@ -27,7 +23,7 @@ export async function attemptForRequest(
   lane: LaneId,
   requestId: string,
 ): Promise<Observation | undefined> {
-  const entry = await context.cloud.bucket.readJson(entryPath(lane, requestId), entrySchema);
+  const entry = await RECORD.request.read(context.cloud.bucket, { lane, requestId });
   const seen = entry && (await observeOne(context, lane, entry.attemptId));
   if (!seen?.spec) return undefined;
   const verdict = classify(seen);
@@ -36,9 +32,9 @@ export async function attemptForRequest(
 }
 
 /** The same, for a launch, which must ask for the same thing. Only its code may have moved on. */
-export async function findAnswer(
+export async function findEarlierLaunch(
   context: Context,
-  { lane, options }: Request,
+  { lane, options }: LaunchRequest,
   requestId: string,
 ): Promise<Observation | undefined> {
   const seen = await attemptForRequest(context, lane, requestId);

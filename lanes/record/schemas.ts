@@ -1,10 +1,8 @@
-// The files that Lanes itself keeps in the bucket. The guest's are in startup/record.ts.
+// The files that Lanes itself keeps in the bucket. The guest's are in startup/contract/reports.ts.
 import { z } from "zod";
-import { parseBody } from "../../cloud/http";
-import { NO_GENERATION, type Bucket } from "../../cloud/storage";
 import { guestInputSchema } from "../../startup/contract/input";
 import { formatOneOrTwo, formatVersion } from "../../startup/contract/reports";
-import { ATTEMPT_ID, stackName, type LaneId } from "../names";
+import { ATTEMPT_ID } from "../names";
 import { PROVISIONING_MODELS } from "../settings/options";
 
 const attemptId = z.string().regex(ATTEMPT_ID);
@@ -82,25 +80,20 @@ export const leaseSchema = z.object({
 });
 export type Lease = z.infer<typeof leaseSchema>;
 
-export const leasePath = (lane: LaneId): string => `${stackName(lane)}/lease.json`;
-export const recordPath = (lane: LaneId, attempt: string, file = ""): string => `${stackName(lane)}/${attempt}/${file}`;
-export const recordUrl = (bucket: string, lane: LaneId, attempt: string): string =>
-  `gs://${bucket}/${recordPath(lane, attempt)}`;
+/** `decision.json`, in the record of the attempt that raised the gate. It is written once. */
+export const decisionSchema = z.object({
+  format: formatVersion,
+  decision: z.enum(["approved", "rejected"]),
+  gate: z.string(),
+  note: z.string(),
+  by: z.string(),
+  at: z.number(),
+});
 
-export interface Leased {
-  lease?: Lease;
-  generation: string;
-}
+export type GateDecision = z.infer<typeof decisionSchema>;
 
-/** A lease is freed only after its attempt's teardown. One that fell back to the attempt before says nothing of that. */
-export const provesTeardown = (lease?: Lease): boolean =>
-  lease !== undefined && !lease.held && lease.attemptId !== lease.previousAttemptId;
+/** The attempt that a request id led to. */
+export const requestEntrySchema = z.object({ format: formatVersion, attemptId });
 
-export async function readLease(bucket: Bucket, lane: LaneId): Promise<Leased> {
-  const object = await bucket.read(leasePath(lane));
-  if (!object) return { generation: NO_GENERATION };
-  return {
-    lease: parseBody(object.body, leaseSchema, `gs://${bucket.name}/${leasePath(lane)}`),
-    generation: object.generation,
-  };
-}
+/** That something happened, and when: a sweep, or the cancellation of a plan. */
+export const markSchema = z.object({ format: formatVersion, at: z.number() });

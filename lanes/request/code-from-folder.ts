@@ -8,6 +8,7 @@ import { askGit, entriesOf, git } from "../../util/git";
 import { scratchFolder } from "../../util/scratch";
 import { lanesHome, type Surroundings } from "../../util/surroundings";
 import { laneError } from "../errors";
+import { codeArchivePath, gitDataPath } from "../record/objects";
 import { contentsOfFolder, type CodeContents } from "./code-contents";
 import { listOf } from "./code-warnings";
 import { packGitData } from "./git-data";
@@ -35,13 +36,13 @@ function isTracked(folder: string): boolean {
   return askGit(folder, "rev-parse", "--show-toplevel") !== undefined && !git(folder, ["check-ignore", "-q", "."]).ok;
 }
 
-/** Git reads .gitignore for us. Outside a checkout it is lent an empty repository to do so. */
+/** Git reads .gitignore for us. Outside a checkout it is given an empty repository to do so. */
 function listFiles(top: string, scratch: string, within: string, listing: Listing): void {
   const folder = join(top, within);
-  const lent = isTracked(folder) ? [] : ["--git-dir", join(scratch, "empty.git"), "--work-tree", "."];
-  if (lent.length > 0) git(scratch, ["init", "-q", "--bare", "empty.git"]);
+  const gitDirArgs = isTracked(folder) ? [] : ["--git-dir", join(scratch, "empty.git"), "--work-tree", "."];
+  if (gitDirArgs.length > 0) git(scratch, ["init", "-q", "--bare", "empty.git"]);
   else if (within === "" || existsSync(join(folder, ".git"))) listing.repositories.push(within);
-  const listed = git(folder, [...lent, "ls-files", "-z", "--cached", "--others", "--exclude-standard"]);
+  const listed = git(folder, [...gitDirArgs, "ls-files", "-z", "--cached", "--others", "--exclude-standard"]);
   if (!listed.ok) throw laneError("invalid_workdir", `The files in ${folder} cannot be listed: ${listed.error}.`);
   for (const name of new Set(entriesOf(listed).map((entry) => entry.replace(/\/$/, "")))) {
     // That is all that git lists within a submodule that has no checkout.
@@ -175,7 +176,7 @@ export async function codeFromFolder(
     secrets,
     surroundings.warn,
   );
-  const gitObject = gitDigest && `code/${gitDigest}.git.json.gz`;
+  const gitObject = gitDigest && gitDataPath(gitDigest);
   const commit = repositories.includes("") ? askGit(folder, "rev-parse", "--verify", "HEAD") : undefined;
   const changes = commit
     ? git(folder, ["status", "--porcelain", "-z", "--untracked-files=all", "."]).output.split("\0")
@@ -183,7 +184,7 @@ export async function codeFromFolder(
   const code: Code = {
     kind: "archive",
     digest,
-    object: `code/${digest}.tar.gz`,
+    object: codeArchivePath(digest),
     ...(gitObject && { gitObject }),
     commit: commit ?? null,
     branch: (commit && askGit(folder, "branch", "--show-current")) ?? null,

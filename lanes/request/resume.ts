@@ -1,10 +1,10 @@
 // --resume-from and --input: files that a new attempt gets from earlier ones. The guest does the copying.
-import { checkpointSchema, manifestSchema, resultSchema, statusSchema } from "../../startup/contract/reports";
+import { COMPLETION_SENTINEL, OBJECT_NAMES } from "../../startup/contract/constants";
 import { LaneError } from "../../util/errors";
 import type { Context } from "../context";
 import { laneError } from "../errors";
-import { ATTEMPT_ID, laneFlags, parseStackName, stackName, type LaneId } from "../names";
-import { recordPath } from "../record/schemas";
+import { laneFlags, parseStackName, stackName, type LaneId } from "../names";
+import { listAttempts, RECORD } from "../record/objects";
 import type { Options } from "../settings/options";
 import { observeOne } from "../state/observe";
 import { classify, isFinal } from "../state/verdict";
@@ -19,16 +19,6 @@ export const candidatesIn = (resumeFrom: string | undefined): string[] =>
     .split(",")
     .filter(Boolean);
 
-/** Newest first. */
-export async function listAttempts({ cloud }: Context, lane: LaneId): Promise<string[]> {
-  const folders = await cloud.bucket.listFolders(`${stackName(lane)}/`);
-  return folders
-    .map((folder) => String(folder.split("/")[1]))
-    .filter((id) => ATTEMPT_ID.test(id))
-    .sort()
-    .reverse();
-}
-
 interface Saved {
   hasManifest: boolean;
   hasOutputs: boolean;
@@ -38,25 +28,26 @@ interface Saved {
   isPartial: boolean;
 }
 
-const isOutput = ({ path }: { path: string }): boolean => /^(outputs|external)\//.test(path);
+const isOutput = ({ path }: { path: string }): boolean =>
+  [OBJECT_NAMES.outputs, OBJECT_NAMES.external].some((folder) => path.startsWith(folder));
 
 /** guest/record/earlier_attempts.py reads the same files. */
 async function readSaved(context: Context, lane: LaneId, attemptId: string): Promise<Saved> {
   const { bucket } = context.cloud;
-  const path = (file: string): string => recordPath(lane, attemptId, file);
+  const attempt = { lane, attemptId };
   const [manifest, checkpoint, result] = await Promise.all([
-    bucket.readJson(path("manifest.json"), manifestSchema),
-    bucket.readJson(path("checkpoint.json"), checkpointSchema),
-    bucket.readJson(path("result.json"), resultSchema),
+    RECORD.manifest.read(bucket, attempt),
+    RECORD.checkpoint.read(bucket, attempt),
+    RECORD.result.read(bucket, attempt),
   ]);
-  const status = result?.status ?? (await bucket.readJson(path("status.json"), statusSchema));
+  const status = result?.status ?? (await RECORD.status.read(bucket, attempt));
   const isPartial = manifest ? manifest.missing.some(isOutput) : Boolean(status?.workloadStartedAt);
   const resumedFrom = isPartial && !checkpoint ? status?.resumedFrom : undefined;
   const earlier = resumedFrom && resumedFrom !== attemptId ? await readSaved(context, lane, resumedFrom) : undefined;
   const outputs = [manifest?.files, manifest?.links].flatMap((entries) => entries?.filter(isOutput) ?? []);
   return {
     hasManifest: manifest !== undefined,
-    hasOutputs: outputs.some((entry) => !entry.path.endsWith("/.completion-sentinel.json")),
+    hasOutputs: outputs.some((entry) => !entry.path.endsWith(`/${COMPLETION_SENTINEL}`)),
     hasCheckpoint: checkpoint !== undefined || Boolean(earlier?.hasCheckpoint),
     isPartial,
   };
@@ -115,7 +106,7 @@ export async function withEarlierAttempts(context: Context, lane: LaneId, option
     if (!isResumable) throw nothingSaved("--resume-from", lane, resumeFrom);
   }
   if (resumeFrom !== "last") return options;
-  const attempts = (await listAttempts(context, lane)).slice(0, MOST_CANDIDATES);
+  const attempts = (await listAttempts(context.cloud.bucket, lane)).slice(0, MOST_CANDIDATES);
   if (attempts.length === 0)
     context.warn("There is no earlier attempt to resume from, so the workload starts afresh.", "nothing_to_resume");
   for (const attemptId of attempts) {

@@ -304,3 +304,6 @@ export const OPTION_KEYS = Object.keys(optionsSchema.shape) as OptionKey[];
 export const infoOf = (key: OptionKey): OptionInfo => optionInfo.get(optionsSchema.shape[key]) as OptionInfo;
 export const flagOf = (key: string): string => `--${key.replace(/[A-Z]/g, (letter) => `-${letter.toLowerCase()}`)}`;
 export const variableOf = (key: string): string => `LANES_${key.replace(/[A-Z]/g, "_$&").toUpperCase()}`;
+
+export const keysIn = (scope: OptionInfo["scope"]): OptionKey[] =>
+  OPTION_KEYS.filter((key) => infoOf(key).scope === scope);

@@ -22,7 +22,7 @@ export interface Settings {
 }
 
 /** Options that say the same thing in different ways. The source that ranks higher chooses the way. */
-const RIVALS: [OptionKey[], OptionKey[]][] = [
+const ALTERNATIVES: [OptionKey[], OptionKey[]][] = [
   [["workdir"], ["repo", "repoBranch"]],
   [["workloadCmd"], ["hydra"]],
   [["zone"], ["region"]],
@@ -79,7 +79,7 @@ export function resolveSettings(layers: Layer[]): Settings {
   const given: Record<string, unknown> = {};
   for (const layer of layers.toReversed()) {
     const keys = Object.keys(layer.values).filter((key) => layer.values[key] !== undefined) as OptionKey[];
-    for (const [chosen, dropped] of RIVALS.flatMap(([a, b]) => [
+    for (const [chosen, dropped] of ALTERNATIVES.flatMap(([a, b]) => [
       [a, b],
       [b, a],
     ])) {
@@ -94,6 +94,9 @@ export function resolveSettings(layers: Layer[]): Settings {
   }
   return { options: optionsSchema.parse(given), given };
 }
+
+export const overrideSettings = ({ given }: Settings, values: Record<string, unknown>, folder: string): Settings =>
+  resolveSettings([values, given].map((layer) => flagLayer(layer, folder)));
 
 export function siteOf({ project, bucket }: Partial<Site>): Site {
   if (project && bucket) return { project, bucket };

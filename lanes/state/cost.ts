@@ -1,5 +1,6 @@
 // What an attempt has cost, and on what. It is an estimate: Google's bill is the truth.
 import { isStopped } from "../../cloud/compute-resources";
+import { parseTime } from "../../util/clock";
 import {
   describeMachine,
   DISK_TYPE,
@@ -24,7 +25,7 @@ export interface AttemptCost {
   hourlyUsd: number | null;
 }
 
-const epoch = (time: string | undefined): number | undefined => (time ? Date.parse(time) / 1000 : undefined);
+const epoch = (time: string | undefined): number | undefined => (time ? parseTime(time) : undefined);
 
 /** When its machine went off; now, if it has not. */
 export function machineOffAt({ instance, teardown, result, status, ack, spec, now }: Observation): number {

@@ -4,8 +4,8 @@ import type { Rung } from "../capacity/ladder";
 import type { Context } from "../context";
 import { laneError } from "../errors";
 import { attemptTime, stackName, type LaneId } from "../names";
+import { listAttempts } from "../record/objects";
 import type { Spec } from "../record/schemas";
-import { listAttempts } from "../request/resume";
 import { observeAttempt, type LaneView } from "./observe";
 import { classify, diedInBoot, lostCapacity, type Verdict } from "./verdict";
 
@@ -20,7 +20,9 @@ const BOOT_DEATH_LIMIT = 2;
 /** The last day's attempts, newest first. */
 export async function recentAttempts(context: Context, lane: LaneId, view: LaneView): Promise<PastAttempt[]> {
   if (!view.lease) return [];
-  const ids = (await listAttempts(context, lane)).filter((id) => attemptTime(id) > epochSeconds() - DAY_SECONDS);
+  const ids = (await listAttempts(context.cloud.bucket, lane)).filter(
+    (id) => attemptTime(id) > epochSeconds() - DAY_SECONDS,
+  );
   const observed = await Promise.all(
     ids.map(async (id) => view.attempts.find(({ attemptId }) => attemptId === id) ?? observeAttempt(context, lane, id)),
   );

@@ -2,42 +2,40 @@
 import { hostname } from "node:os";
 import type { z } from "zod";
 import { isStopped, type Instance, type Operation } from "../../cloud/compute-resources";
-import { resultSchema, statusSchema, type Sentinel, type Status } from "../../startup/contract/reports";
-import { epochSeconds } from "../../util/clock";
+import type { Bucket } from "../../cloud/storage";
+import { resultSchema, type Sentinel, type Status } from "../../startup/contract/reports";
+import { epochSeconds, parseTime } from "../../util/clock";
 import { isProcessAlive } from "../../util/process";
 import type { Context } from "../context";
 import { laneError } from "../errors";
 import { attemptOf, instanceName, stackName, type LaneId } from "../names";
-import {
-  ackSchema,
-  readLease,
-  recordPath,
-  specSchema,
-  teardownSchema,
-  type Lease,
-  type Leased,
-  type Spec,
-  type Teardown,
-} from "../record/schemas";
+import { readLease, type Leased } from "../record/lease";
+import { RECORD, type AttemptKey } from "../record/objects";
+import { ackSchema, type Lease, type Spec, type Teardown } from "../record/schemas";
 import { readAttributes } from "./attributes";
 
-/** One attempt, as seen at one moment. */
-export interface Observation {
-  lane: LaneId;
-  attemptId: string;
-  now: number;
+/** What is known of one VM, from Compute Engine and from its guest. */
+export interface VmFacts {
   instance?: Instance;
   attributes: Record<string, string>;
-  spec?: Spec;
-  ack?: z.infer<typeof ackSchema>;
   status?: Status;
   result?: z.infer<typeof resultSchema>;
+  /** What was done to the VM. They are read only when the guest has not said how it ended. */
+  operations: Operation[];
+}
+
+/** What is known of an attempt as a whole, from the commands that started and ended it. */
+export interface AttemptFacts extends AttemptKey {
+  now: number;
+  spec?: Spec;
+  ack?: z.infer<typeof ackSchema>;
   teardown?: Teardown;
   /** Whether a launcher is still at work on it. */
   launching: boolean;
-  /** What was done to its VM. Read only when the guest has left no word. */
-  operations: Operation[];
 }
+
+/** One VM within its attempt, as seen at one moment. */
+export type Observation = AttemptFacts & VmFacts;
 
 /** The guest's latest word on itself. */
 export const latestStatus = ({ result, status }: Observation): Status | undefined => result?.status ?? status;
@@ -72,37 +70,34 @@ async function operationsOf(
   const place = instance ?? (spec && { zone: spec.zone, name: spec.instanceName });
   const all = place ? await cloud.compute.operationsOn(place) : [];
   const since = (spec?.createdAt ?? Infinity) - CLOCK_SKEW_SECONDS;
-  const inserts = all.filter((each) => each.operationType === "insert" && Date.parse(each.insertTime) / 1000 >= since);
+  const inserts = all.filter((each) => each.operationType === "insert" && parseTime(each.insertTime) >= since);
   // A predecessor's insert may lie within the skew, so one that is surely later is preferred.
-  const insert =
-    inserts.find((each) => Date.parse(each.insertTime) / 1000 >= since + CLOCK_SKEW_SECONDS) ?? inserts.at(-1);
+  const insert = inserts.find((each) => parseTime(each.insertTime) >= since + CLOCK_SKEW_SECONDS) ?? inserts.at(-1);
   const id = instance?.id ?? ack?.instanceId ?? insert?.targetId;
   return all.filter((each) => id !== undefined && each.targetId === id);
 }
 
 type RecordFiles = Pick<Observation, "spec" | "ack" | "status" | "teardown" | "result">;
 
-type Read = <T>(file: string, schema: z.ZodType<T>) => Promise<T | undefined>;
-
-async function readRecord(read: Read): Promise<RecordFiles> {
+async function readRecord(bucket: Bucket, attempt: AttemptKey): Promise<RecordFiles> {
   const [spec, ack, status, teardown, result] = await Promise.all([
-    read("spec.json", specSchema),
-    read("ack.json", ackSchema),
-    read("status.json", statusSchema),
-    read("teardown.json", teardownSchema),
-    read("result.json", resultSchema),
+    RECORD.spec.read(bucket, attempt),
+    RECORD.ack.read(bucket, attempt),
+    RECORD.status.read(bucket, attempt),
+    RECORD.teardown.read(bucket, attempt),
+    RECORD.result.read(bucket, attempt),
   ]);
   return { spec, ack, status, teardown, result };
 }
 
 /** For an attempt that was not torn down. While it has a VM or a result, its verdict depends on no other file. */
-async function skimRecord(read: Read, hasVm: boolean): Promise<RecordFiles> {
+async function skimRecord(bucket: Bucket, attempt: AttemptKey, hasVm: boolean): Promise<RecordFiles> {
   const [spec, result, status] = await Promise.all([
-    read("spec.json", specSchema),
-    read("result.json", resultSchema),
-    hasVm ? read("status.json", statusSchema) : undefined,
+    RECORD.spec.read(bucket, attempt),
+    RECORD.result.read(bucket, attempt),
+    hasVm ? RECORD.status.read(bucket, attempt) : undefined,
   ]);
-  return hasVm || result ? { spec, result, status } : readRecord(read);
+  return hasVm || result ? { spec, result, status } : readRecord(bucket, attempt);
 }
 
 export interface Known {
@@ -120,9 +115,9 @@ export async function observeAttempt(
   { listed, lease, skim }: Known = {},
 ): Promise<Observation> {
   const { bucket, compute } = context.cloud;
-  const read: Read = (file, schema) => bucket.readJson(recordPath(lane, attemptId, file), schema);
+  const attempt = { lane, attemptId };
   const maySkim = skim && (listed !== undefined || (lease?.held && lease.attemptId === attemptId));
-  const files = await (maySkim ? skimRecord(read, listed !== undefined) : readRecord(read));
+  const files = await (maySkim ? skimRecord(bucket, attempt, listed !== undefined) : readRecord(bucket, attempt));
   const { spec, ack, status, teardown, result: firstResult } = files;
   const launching = !ack && isLaunching(lease, attemptId);
   let [instance, result] = [listed, firstResult];
@@ -134,7 +129,7 @@ export async function observeAttempt(
   const heartbeatDue = (status?.heartbeatAt ?? 0) + (spec?.guest.seconds.heartbeat ?? 0) + HEARTBEAT_SLACK_SECONDS;
   const recordIsCurrent = result !== undefined || (instance?.status === "RUNNING" && epochSeconds() < heartbeatDue);
   const attributes = instance && !recordIsCurrent ? await readAttributes(context, instance) : {};
-  if (!recordIsCurrent) result = await read("result.json", resultSchema);
+  if (!recordIsCurrent) result = await RECORD.result.read(bucket, attempt);
   const seen = { lane, attemptId, now: epochSeconds(), instance, spec, ack, status, result, teardown, launching };
   const known = { ...seen, attributes: { ...teardown?.attributes, ...attributes } };
   const needsCause = !result && !teardown && (!instance || isStopped(instance.status));
@@ -147,18 +142,18 @@ export interface LaneChoice {
   /** An attempt that the caller knows, and that is left out. */
   except?: string;
   /** For a report on many lanes: the project's VMs by name, and the lane's lease. Its attempts are then skimmed. */
-  survey?: { vms: Map<string, Instance[]>; leased: Leased };
+  scanned?: { vms: Map<string, Instance[]>; leased: Leased };
 }
 
 export async function observeLane(context: Context, lane: LaneId, choice: LaneChoice = {}): Promise<LaneView> {
-  const { survey } = choice;
+  const { scanned } = choice;
   const named = async (name: string): Promise<Instance[]> =>
-    (survey ? (survey.vms.get(name) ?? []) : await context.cloud.compute.listInstances(`name = "${name}"`)).filter(
+    (scanned ? (scanned.vms.get(name) ?? []) : await context.cloud.compute.listInstances(`name = "${name}"`)).filter(
       (vm) => vm.name === name,
     );
   const usualName = instanceName(context.namePrefix, lane);
   const [{ lease, generation }, vms] = await Promise.all([
-    survey?.leased ?? readLease(context.cloud.bucket, lane),
+    scanned?.leased ?? readLease(context.cloud.bucket, lane),
     named(usualName),
   ]);
   if (lease?.held && lease.project !== context.site.project) {
@@ -177,7 +172,7 @@ export async function observeLane(context: Context, lane: LaneId, choice: LaneCh
   const ids = new Set([...(currentId ? [currentId] : []), ...owned.keys()]);
   ids.delete(choice.except ?? "");
   const attempts = await Promise.all(
-    [...ids].map((id) => observeAttempt(context, lane, id, { listed: owned.get(id), lease, skim: Boolean(survey) })),
+    [...ids].map((id) => observeAttempt(context, lane, id, { listed: owned.get(id), lease, skim: Boolean(scanned) })),
   );
   const foreign = vms.filter((vm) => ![...owned.values()].includes(vm));
   return { lease, leaseGeneration: generation, current: attempts[0], attempts, foreign };

@@ -1,17 +1,19 @@
 // An attempt's facts as commands print them. A field that we cannot know is null.
+import type { Snapshot } from "../../cloud/compute-resources";
 import type { Code } from "../../startup/contract/input";
 import { isoTime } from "../../util/clock";
 import { roundUsd } from "../capacity/machines";
-import { laneFlags, stackName } from "../names";
+import type { Context } from "../context";
+import { laneFlags, snapshotName, stackName } from "../names";
 import { isRetried } from "../reasons";
-import { recordUrl } from "../record/schemas";
-import type { KeptDisk } from "./kept-disk";
+import { recordUrl } from "../record/objects";
+import { keptDiskOf, type KeptDisk } from "./kept-disk";
 import { latestStatus, type Observation } from "./observe";
 import { phaseName } from "./phase-name";
-import { heartbeatAt, isFinal, type Verdict } from "./verdict";
+import { classify, hasUnsavedEvidence, heartbeatAt, isFinal, type Verdict } from "./verdict";
 
 /** What the old dispatcher prints for an age that it does not know. */
-const UNKNOWN_AGE = 1_000_000_000;
+export const UNKNOWN_AGE = 1_000_000_000;
 const QUIET_LOG_SECONDS = 1_800;
 
 export function deadlineOf({ instance, spec }: Observation): string | null {
@@ -32,7 +34,7 @@ export function describeCode(code: Code): string {
 }
 
 function missingEvidence(verdict: Verdict): { path: string; reason: string }[] {
-  if (verdict.stage !== "ended" || !verdict.unsaved) return [];
+  if (!hasUnsavedEvidence(verdict)) return [];
   return verdict.ending?.missing.length
     ? verdict.ending.missing
     : [{ path: "*", reason: "no manifest arrived, so any file may be missing" }];
@@ -47,7 +49,7 @@ function advice(seen: Observation, verdict: Verdict, keptDisk: KeptDisk | null):
     lines.push(
       `NOT ALL EVIDENCE IS SAVED. The ${keptDisk.kind} is kept until ${keptDisk.expires_at}; run \`lanes rescue ${flags} --attempt ${seen.attemptId}\`.`,
     );
-  else if (verdict.stage === "ended" && verdict.unsaved) lines.push("NOT ALL EVIDENCE IS SAVED, and no disk is left.");
+  else if (hasUnsavedEvidence(verdict)) lines.push("NOT ALL EVIDENCE IS SAVED, and no disk is left.");
   if (verdict.ending?.hub && verdict.ending.hub !== "ok")
     lines.push(`The copy to the Hub is incomplete (${verdict.ending.hub}).`);
   if (verdict.status === "gate" && !seen.teardown) lines.push(`Run \`lanes park ${flags}\`.`);
@@ -66,7 +68,9 @@ function advice(seen: Observation, verdict: Verdict, keptDisk: KeptDisk | null):
 export type Summary = ReturnType<typeof summarize>;
 
 // eslint-disable-next-line @typescript-eslint/explicit-function-return-type -- the literal is the type's definition
-export function summarize(bucket: string, seen: Observation, verdict: Verdict, keptDisk: KeptDisk | null) {
+export function summarize(bucket: string, seen: Observation, snapshot: Snapshot | undefined) {
+  const verdict = classify(seen);
+  const keptDisk = keptDiskOf(seen, verdict, snapshot);
   const { instance, spec, lane, attemptId } = seen;
   const status = latestStatus(seen);
   const ageOf = (time: number | null | undefined): number | null =>
@@ -105,7 +109,7 @@ export function summarize(bucket: string, seen: Observation, verdict: Verdict, k
     machine_type: instance?.machineType ?? spec?.machineType ?? null,
     owner: spec?.owner ?? null,
     deadline: deadlineOf(seen),
-    record_url: recordUrl(bucket, lane, attemptId),
+    record_url: recordUrl(bucket, seen),
     heartbeat_sec_ago: ageOf(heartbeatAt(seen)),
     pid_alive: verdict.stage === "live" && (status?.workloadAlive ?? false),
     last_log_mtime_sec_ago: logAge ?? UNKNOWN_AGE,
@@ -117,27 +121,11 @@ export function summarize(bucket: string, seen: Observation, verdict: Verdict, k
   };
 }
 
-/** The old dispatcher's fields, as they are when nothing is known. Every poll result starts from these. */
-export const UNKNOWN_FIELDS = {
-  attempt_id: null,
-  exit_code: null,
-  gate: null,
-  sentinels: [],
-  warnings: [],
-  persist: null,
-  new_milestone: false,
-  last_log_mtime_sec_ago: UNKNOWN_AGE,
-  pid_alive: null,
-  log_tail_excerpt: "",
-  sentinels_processed: 0,
-  phase_log_mtime_sec_ago: UNKNOWN_AGE,
-  shard_log_mtime_sec_ago: UNKNOWN_AGE,
-  gpu_util: null,
-  next_interval: 540,
-  stall_reason: null,
-  post_done_phase_advisory_posted: null,
-  post_done_phase_lines: null,
-  gcp_gpu_idle_advisory_posted: null,
-  gcp_gpu_idle_escalation_posted: null,
-  gcp_gpu_width_advisory_posted: null,
-};
+export async function summaryOf({ site, cloud }: Context, seen: Observation): Promise<Summary> {
+  const mayHaveSnapshot = !seen.instance && hasUnsavedEvidence(classify(seen));
+  return summarize(
+    site.bucket,
+    seen,
+    mayHaveSnapshot ? await cloud.compute.findSnapshot(snapshotName(seen.attemptId)) : undefined,
+  );
+}

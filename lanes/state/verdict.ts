@@ -1,6 +1,8 @@
 // The one classifier. It is a pure function of an observation, and launch, poll, teardown and audit all use it.
 import { isStopped } from "../../cloud/compute-resources";
+import { STATUS_OF_PHASE } from "../../startup/contract/constants";
 import { detailSchema, TERMINAL_PHASES, type Ending, type TerminalPhase } from "../../startup/contract/reports";
+import { parseTime } from "../../util/clock";
 import { formatDuration } from "../../util/duration";
 import { aboutReason, type Reason } from "../reasons";
 import type { Observation } from "./observe";
@@ -34,6 +36,8 @@ const NOT_YET_RUNNING = ["PENDING", "PROVISIONING", "STAGING"];
 
 export const isFinal = ({ stage }: Verdict): boolean => stage === "ended" || stage === "absent";
 
+export const hasUnsavedEvidence = ({ stage, unsaved }: Verdict): boolean => stage === "ended" && unsaved;
+
 export const lostCapacity = ({ reason }: { reason?: string | null }): boolean =>
   aboutReason(reason).noCapacity === true;
 
@@ -56,7 +60,7 @@ export function heartbeatAt(seen: Observation): number | undefined {
 }
 
 function byGuest(phase: TerminalPhase, ending: Ending | undefined, seen: Observation): Verdict {
-  const status = phase === "gate" ? "gate" : phase === "failed" || phase === "wedged" ? "dead" : "done";
+  const status = STATUS_OF_PHASE[phase] as Verdict["status"];
   const lostSupervisor = seen.attributes.persist === "failed_supervisor";
   const began = ending?.workloadStarted ?? (lostSupervisor ? Boolean(seen.status?.workloadStartedAt) : true);
   return {
@@ -148,9 +152,8 @@ function whileRunning(seen: Observation, startedAt: number, phase: string | null
 function byMachine(seen: Observation, phase: string | null): PartialVerdict {
   if (!seen.instance) return withoutVm(seen);
   const { status, lastStartTimestamp, creationTimestamp } = seen.instance;
-  if (status === "RUNNING")
-    return whileRunning(seen, Date.parse(lastStartTimestamp ?? creationTimestamp) / 1000, phase);
-  const waited = seen.now - Date.parse(creationTimestamp) / 1000;
+  if (status === "RUNNING") return whileRunning(seen, parseTime(lastStartTimestamp ?? creationTimestamp), phase);
+  const waited = seen.now - parseTime(creationTimestamp);
   if (status === "PENDING" && waited > (seen.spec?.queueSeconds ?? Infinity)) {
     const note = `The VM has been queued for ${formatDuration(waited)}. Launch again, which withdraws it first, or run \`lanes cancel\`.`;
     return ended("queue_timeout", note);

@@ -21,10 +21,17 @@ const HEADERS = {
 
 const notice = (text: string, live = false): string => page("Lanes", html`<section>${text}</section>`, live);
 
-/** Returns its address. That holds a secret, since other users and other sites can reach loopback too. */
-export async function serveDashboard(session: Session, scope: Scope, port: number): Promise<string> {
+export interface Dashboard {
+  ok: true;
+  /** It holds a secret, since other users and other sites can reach loopback too. */
+  url: string;
+  close: () => void;
+}
+
+/** It serves until it is closed, or until the session's signal fires. */
+export async function serveDashboard(session: Session, scope: Scope, port: number): Promise<Dashboard> {
   const root = `/${randomBytes(16).toString("hex")}/`;
-  const settled = new Map<string, Observation>();
+  const cache = new Map<string, Observation>();
   // Tabs that reload at the same time share one reading.
   let reading: Promise<Overview> | undefined;
 
@@ -34,7 +41,7 @@ export async function serveDashboard(session: Session, scope: Scope, port: numbe
     if (path !== root) return [404, notice("Use the whole address that `lanes dashboard` printed.")];
     if (method !== "GET" && method !== "HEAD") return [405, notice("The dashboard is read-only.")];
     if (!query.has("lane")) {
-      reading ??= readOverview(session, scope, settled).finally(() => (reading = undefined));
+      reading ??= readOverview(session, scope, cache).finally(() => (reading = undefined));
       return [200, overviewPage(session.site.project, await reading)];
     }
     const [lane, attemptId] = [tryParseStackName(query.get("lane") ?? ""), query.get("attempt") ?? ""];
@@ -44,7 +51,7 @@ export async function serveDashboard(session: Session, scope: Scope, port: numbe
 
   function failure(error: unknown): [number, string] {
     const known = asLaneError(error);
-    if (!known) session.warn(String((error as Error).stack));
+    if (!known && !session.signal?.aborted) session.warn(String((error as Error).stack));
     return [
       known?.reason === "unknown_attempt" ? 404 : 503,
       notice(`Nothing can be shown, which says nothing about the lanes. ${(error as Error).message}`, true),
@@ -62,5 +69,7 @@ export async function serveDashboard(session: Session, scope: Scope, port: numbe
       `The port ${port} cannot be used: ${error.message}. Leave out --port to get a free one.`,
     );
   });
-  return `http://127.0.0.1:${(server.address() as AddressInfo).port}${root}`;
+  const close = (): void => server.close().closeAllConnections();
+  session.signal?.addEventListener("abort", close);
+  return { ok: true, url: `http://127.0.0.1:${(server.address() as AddressInfo).port}${root}`, close };
 }

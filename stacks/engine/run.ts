@@ -1,31 +1,18 @@
-import { spawn } from "node:child_process";
+import { spawn, type ChildProcess } from "node:child_process";
 import { once } from "node:events";
-import { setTimeout as sleep } from "node:timers/promises";
 import pidtree from "pidtree";
 import type { Environment } from "../../util/surroundings";
+import { waitForAny } from "../../util/waiting";
+import type { Session } from "../session";
+import { pathWith, type Toolchain } from "./toolchain";
+import { newWorkspace } from "./workspace";
 
 export interface EngineRun {
   ok: boolean;
-  /** It was stopped because `signal` fired. */
+  /** It was stopped because its time was up or its signal fired. */
   aborted: boolean;
   output: string;
 }
-
-export interface EngineCall {
-  pulumi: string;
-  args: string[];
-  folder: string;
-  env: Environment;
-  signal: AbortSignal;
-  echo?: (text: string) => void;
-}
-
-/** The first interrupt asks providers to stop, which they may ignore. The second ends them. */
-const ESCALATION: [NodeJS.Signals, waitMs: number][] = [
-  ["SIGINT", 1_000],
-  ["SIGINT", 3_000],
-  ["SIGKILL", 0],
-];
 
 /** An engine that is ended in a hurry leaves its plugins running, and the command plugin would never exit. */
 function killIfAlive(pid: number): void {
@@ -36,55 +23,85 @@ function killIfAlive(pid: number): void {
   }
 }
 
-/** Runs the engine once. It never outlives its signal by more than a few seconds. */
-export async function runEngine({ pulumi, args, folder, env, signal, echo }: EngineCall): Promise<EngineRun> {
-  const child = spawn(pulumi, [...args, "--non-interactive", "--color", "never"], {
-    cwd: folder,
-    env,
-    stdio: ["ignore", "pipe", "pipe"],
-  });
-  let output = "";
-  for (const stream of [child.stdout, child.stderr]) {
-    stream.setEncoding("utf8").on("data", (text: string) => {
-      output += text;
-      echo?.(text);
-    });
-  }
-  const exited = once(child, "exit");
-  const closed = new Promise((resolve) => child.once("close", resolve));
+/** The first interrupt asks providers to stop, which they may ignore. The second ends them. */
+const ESCALATION: [NodeJS.Signals, waitSeconds: number][] = [
+  ["SIGINT", 1],
+  ["SIGINT", 3],
+  ["SIGKILL", 1],
+];
+
+async function stop(child: ChildProcess, exited: Promise<unknown>, echo?: (text: string) => void): Promise<void> {
   const descendants = new Set<number>();
-  const stop = (): void => {
-    void (async () => {
-      for (const [name, waitMs] of ESCALATION) {
-        await pidtree(Number(child.pid)).then(
-          (pids) => pids.forEach((pid) => descendants.add(pid)),
-          (error: Error) => echo?.(`The engine's plugins could not be listed: ${error.message}\n`),
-        );
-        if (!child.kill(name)) return;
-        await sleep(waitMs, null, { ref: false });
-      }
-    })();
-  };
-  if (signal.aborted) stop();
-  signal.addEventListener("abort", stop);
-  try {
-    await exited;
-    descendants.forEach(killIfAlive);
-    // A plugin that outlives the engine would hold its pipes open.
-    await Promise.race([closed, sleep(1_000, null, { ref: false })]);
-  } finally {
-    signal.removeEventListener("abort", stop);
-    child.stdout.destroy();
-    child.stderr.destroy();
+  for (const [name, waitSeconds] of ESCALATION) {
+    await pidtree(Number(child.pid)).then(
+      (pids) => pids.forEach((pid) => descendants.add(pid)),
+      (error: Error) => echo?.(`The engine's plugins could not be listed: ${error.message}\n`),
+    );
+    if (!child.kill(name) || (await waitForAny([exited], waitSeconds, undefined))) break;
   }
-  return { ok: child.exitCode === 0, aborted: signal.aborted && child.exitCode !== 0, output };
+  await exited;
+  descendants.forEach(killIfAlive);
 }
 
-/** The part of the engine's output that says what went wrong. */
-export function errorsIn(output: string): string {
-  const diagnostics = output.slice(Math.max(0, output.lastIndexOf("Diagnostics:")));
-  const errors = [
-    ...diagnostics.matchAll(/^ *error: (?!update failed)(.*(?:\n(?! *(?:error|warning):).*\S.*)*)/gm),
-  ].map(([, text]) => String(text));
-  return ([...new Set(errors)].join(" ") || output).replace(/\s+/g, " ").trim().slice(0, 1_500);
+export interface EngineLimits {
+  /** It is stopped after that long. */
+  seconds: number;
+  /** Stands in for the session's. */
+  signal?: AbortSignal;
+  env?: Environment;
+  /** Keeps its output from `--debug`. */
+  quiet?: boolean;
+}
+
+/** The `pulumi` program, in one folder and with one environment. */
+export class Engine {
+  private constructor(
+    private readonly session: Session,
+    readonly toolchain: Toolchain,
+    readonly folder: string,
+    readonly env: Environment,
+  ) {}
+
+  /** The folder is a new one, since a Pulumi project in the user's own could name another backend. */
+  static async open(session: Session, name: string, env: Environment = {}): Promise<Engine> {
+    const toolchain = await session.findToolchain();
+    const { stateBackend } = session.options;
+    return new Engine(session, toolchain, newWorkspace(session, name), {
+      PULUMI_SKIP_UPDATE_CHECK: "true",
+      ...session.env,
+      ...(stateBackend ? { PULUMI_BACKEND_URL: stateBackend } : {}),
+      PATH: pathWith(toolchain, session.env),
+      ...env,
+    });
+  }
+
+  /** It never outlives its time or its signal by more than a few seconds. */
+  async run(args: string[], { seconds, signal = this.session.signal, env, quiet }: EngineLimits): Promise<EngineRun> {
+    this.session.beforeEngine?.();
+    const echo = quiet ? undefined : this.session.debug;
+    const child = spawn(this.toolchain.pulumi, [...args, "--non-interactive", "--color", "never"], {
+      cwd: this.folder,
+      env: { ...this.env, ...env },
+      stdio: ["ignore", "pipe", "pipe"],
+    });
+    let output = "";
+    for (const stream of [child.stdout, child.stderr]) {
+      stream.setEncoding("utf8").on("data", (text: string) => {
+        output += text;
+        echo?.(text);
+      });
+    }
+    const exited = once(child, "exit");
+    const closed = new Promise((resolve) => child.once("close", resolve));
+    try {
+      const hasExited = await waitForAny([exited], seconds, signal);
+      if (!hasExited) await stop(child, exited, echo);
+      // A plugin that outlives the engine would hold its pipes open.
+      await waitForAny([closed], 1, undefined);
+      return { ok: child.exitCode === 0, aborted: !hasExited && child.exitCode !== 0, output };
+    } finally {
+      child.stdout.destroy();
+      child.stderr.destroy();
+    }
+  }
 }

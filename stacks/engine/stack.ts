@@ -1,9 +1,8 @@
-import { existsSync, readdirSync, readFileSync, rmSync, statSync, writeFileSync } from "node:fs";
-import { dirname, join } from "node:path";
-import { setTimeout as sleep } from "node:timers/promises";
+import { existsSync, readFileSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
 import { parse } from "yaml";
 import { z } from "zod";
-import { CloudError, parseBody } from "../../cloud/http";
+import { CloudError } from "../../cloud/http";
 import { HANDOFF_VARIABLE, readReports, reportedError } from "../../lanes/component/handoff";
 import { laneError } from "../../lanes/errors";
 import { IF_LIVE_VARIABLE } from "../../lanes/lifecycle/hooks";
@@ -12,130 +11,121 @@ import type { Reason } from "../../lanes/reasons";
 import { formatDuration } from "../../util/duration";
 import type { LaneError } from "../../util/errors";
 import { PACKAGE_ROOT } from "../../util/package";
+import { withScratch } from "../../util/scratch";
 import type { Environment } from "../../util/surroundings";
+import { Deadline, ignoreAbort, pollUntil } from "../../util/waiting";
 import type { Session } from "../session";
-import { isDead, locksIn } from "./locks";
-import { errorsIn, runEngine, type EngineRun } from "./run";
-import { findToolchain, pathWith } from "./toolchain";
-import { newWorkspace } from "./workspace";
+import { isDead } from "./locks";
+import {
+  errorsIn,
+  hasPendingOperations,
+  locksIn,
+  stackExists,
+  stackIsMissing,
+  stackNamesIn,
+  stackWasRemoved,
+} from "./output";
+import { Engine, type EngineLimits, type EngineRun } from "./run";
 
-const SHORT_CALL_MS = 120_000;
-const DESTROY_MS = 600_000;
-/** How the engine fails when another one removes the stack after it has been selected. It may even crash. */
-const REMOVED_MEANWHILE = /failed to load checkpoint|encountered a fatal error/;
-const ABANDONED_MS = 86_400_000;
-/** The sandbox's engine is too old to take the salt from the state. With one salt throughout it derives one key. */
-const EMPTY_PASSPHRASE_SALT = "v1:t3MpyGUPGv0=:v1:s85LWCq29L5ceXHo:b90cjcneqRWCzc9HTJplghP6JVMoXA==";
+const SHORT_CALL_SECONDS = 120;
+const DESTROY_SECONDS = 600;
+const LOCK_SECONDS_FOR_DESTROY = 30;
 const yamlMap = z.record(z.string(), z.unknown());
 const readYaml = (path: string): Record<string, unknown> =>
   existsSync(path) ? yamlMap.parse(parse(readFileSync(path, "utf8")) ?? {}) : {};
 
-/** A killed command leaves its workspace behind. */
-function removeAbandoned(workspaces: string): void {
-  for (const path of readdirSync(workspaces).map((name) => join(workspaces, name))) {
-    const modified = statSync(path, { throwIfNoEntry: false })?.mtimeMs ?? Infinity;
-    if (Date.now() - modified > ABANDONED_MS) rmSync(path, { recursive: true, force: true });
-  }
+/** An engine in a copy of Lanes' own Pulumi project. */
+async function openProject(session: Session, name: string): Promise<Engine> {
+  const engine = await Engine.open(session, name, {
+    // The state holds no secret.
+    ...(session.env.PULUMI_CONFIG_PASSPHRASE_FILE
+      ? {}
+      : { PULUMI_CONFIG_PASSPHRASE: session.env.PULUMI_CONFIG_PASSPHRASE ?? "" }),
+    // A new workspace knows no secrets provider. The engine would replace the stack's, and derive a second key.
+    PULUMI_FALLBACK_TO_STATE_SECRETS_MANAGER: session.env.PULUMI_FALLBACK_TO_STATE_SECRETS_MANAGER ?? "true",
+  });
+  const project = readYaml(join(PACKAGE_ROOT, "Pulumi.yaml"));
+  const main = join(PACKAGE_ROOT, String(project.main));
+  writeFileSync(join(engine.folder, "Pulumi.yaml"), JSON.stringify({ ...project, main }));
+  return engine;
 }
+
+/** The names of all lanes' stacks, on any backend. */
+export function listStacks(session: Session): Promise<string[]> {
+  return withScratch(async () => {
+    const engine = await openProject(session, "all");
+    const { ok, output } = await engine.run(["stack", "ls", "--json"], { seconds: DESTROY_SECONDS, quiet: true });
+    if (!ok) throw new CloudError(`The stacks could not be listed: ${errorsIn(output)}`);
+    return stackNamesIn(output);
+  });
+}
+
+/** False when there was no such stack, or when it has to stay because it holds a live attempt. */
+export const destroyStack = (session: Session, lane: LaneId, env: Environment = {}): Promise<boolean> =>
+  withScratch(async () => (await Stack.open(session, lane)).destroy(env));
 
 /** One lane's Pulumi stack, driven from a workspace that lasts for one command, so that commands share no files. */
 export class Stack {
-  /** It is new, or its last update is known to have got to its end. Either way no operation is pending. */
-  isSettled = false;
+  /** False if it is new, or if its last update is known to have got to its end. */
+  mayHavePendingOperations = true;
   /** Another process has had the stack since the update began. */
   private wasLocked = false;
 
   private constructor(
     private readonly session: Session,
     private readonly name: string,
-    private readonly pulumi: string,
-    private readonly env: Environment,
-    readonly folder: string,
+    private readonly engine: Engine,
   ) {}
 
-  static open(session: Session, lane: LaneId): Promise<Stack> {
-    return Stack.named(session, stackName(lane));
+  static async open(session: Session, lane: LaneId): Promise<Stack> {
+    const engine = await openProject(session, stackName(lane));
+    const stack = new Stack(session, stackName(lane), engine);
+    const encryptionsalt = engine.toolchain.emptyPassphraseSalt;
+    if (encryptionsalt && engine.env.PULUMI_CONFIG_PASSPHRASE === "")
+      writeFileSync(stack.configFile, toYaml({ encryptionsalt }));
+    return stack;
   }
 
-  /** The names of all lanes' stacks, on any backend. */
-  static async listAll(session: Session): Promise<string[]> {
-    const workspace = await Stack.named(session, "all");
-    const { pulumi, folder, env } = workspace;
-    const listed = await runEngine({
-      pulumi,
-      args: ["stack", "ls", "--json"],
-      folder,
-      env,
-      signal: session.until(DESTROY_MS),
-    });
-    if (!listed.ok) throw new CloudError(`The stacks could not be listed: ${errorsIn(listed.output)}`);
-    const json = Buffer.from(/^\[[^]*\]$/m.exec(listed.output)?.[0] ?? "");
-    return parseBody(json, z.array(z.object({ name: z.string() })), "The list of stacks").map(({ name }) =>
-      String(name.split("/").at(-1)),
-    );
+  get folder(): string {
+    return this.engine.folder;
   }
 
-  private static async named(session: Session, name: string): Promise<Stack> {
-    const toolchain = await findToolchain(session.toolchain);
-    const folder = newWorkspace(session, name);
-    removeAbandoned(dirname(folder));
-    const project = readYaml(join(PACKAGE_ROOT, "Pulumi.yaml"));
-    writeFileSync(
-      join(folder, "Pulumi.yaml"),
-      JSON.stringify({ ...project, main: join(PACKAGE_ROOT, String(project.main)) }),
-    );
-    const env = {
-      // The state holds no secret.
-      ...(session.env.PULUMI_CONFIG_PASSPHRASE_FILE ? {} : { PULUMI_CONFIG_PASSPHRASE: "" }),
-      PULUMI_SKIP_UPDATE_CHECK: "true",
-      // A new workspace knows no secrets provider. The engine would replace the stack's, and derive a second key.
-      PULUMI_FALLBACK_TO_STATE_SECRETS_MANAGER: "true",
-      ...session.env,
-      ...(session.options.stateBackend ? { PULUMI_BACKEND_URL: session.options.stateBackend } : {}),
-      PATH: pathWith(toolchain, session.env),
-      [HANDOFF_VARIABLE]: folder,
-    };
-    if (toolchain.kind === "conda-forge" && env.PULUMI_CONFIG_PASSPHRASE === "")
-      writeFileSync(join(folder, `Pulumi.${name}.yaml`), toYaml({ encryptionsalt: EMPTY_PASSPHRASE_SALT }));
-    return new Stack(session, name, toolchain.pulumi, env, folder);
+  private get configFile(): string {
+    return join(this.folder, `Pulumi.${this.name}.yaml`);
   }
 
-  private once(args: string[], signal: AbortSignal, env: Environment = {}): Promise<EngineRun> {
-    const { pulumi, folder, session } = this;
-    return runEngine({
-      pulumi,
-      args: [...args, "--stack", this.name],
-      folder,
-      env: { ...this.env, ...env },
-      signal,
-      // An export is the whole state, and no message.
-      echo: args.includes("export") ? undefined : session.debug,
-    });
+  private runOnce(args: string[], limits: EngineLimits): Promise<EngineRun> {
+    const env = { ...limits.env, [HANDOFF_VARIABLE]: this.folder };
+    return this.engine.run([...args, "--stack", this.name], { ...limits, env });
   }
 
-  /** Clears dead locks, and waits for live ones until `signal` fires or `lockWaitMs` have passed. */
-  private async run(args: string[], signal: AbortSignal, lockWaitMs: number, env?: Environment): Promise<EngineRun> {
-    const limit = Date.now() + lockWaitMs;
-    for (let tries = 0; ; tries++) {
-      const result = await this.once(args, signal, env);
+  /** Clears dead locks, and waits up to `lockSeconds` for live ones. */
+  private async run(args: string[], limits: EngineLimits, lockSeconds: number): Promise<EngineRun> {
+    const { signal = this.session.signal } = limits;
+    let held = "";
+    const read = async (): Promise<EngineRun | undefined> => {
+      const result = await this.runOnce(args, limits);
       const locks = result.ok ? [] : locksIn(result.output);
-      const live = locks.find((each) => !isDead(each));
-      if (locks.length === 0) return result;
+      const lock = locks.find((each) => !isDead(each)) ?? locks[0];
+      if (!lock) return result;
+      const isFirst = held === "";
       this.wasLocked = true;
-      const held = `The stack ${this.name} is locked by ${(live ?? locks[0])?.holder}, for ${formatDuration((live ?? locks[0])?.ageSeconds ?? 0)} now.`;
-      if (signal.aborted || Date.now() > limit) {
-        const advice = "Run the command again. If that process is gone, run `pulumi cancel` on the stack.";
-        throw laneError("stack_locked", `${held} ${advice}`, { fields: { rerun: true } });
-      }
-      if (!live) {
+      held = `The stack ${this.name} is locked by ${lock.holder}, for ${formatDuration(lock.ageSeconds)} now.`;
+      if (isDead(lock)) {
         this.session.warn(`${held} That process is gone, so the lock is cleared.`, "lock_cleared");
-        await this.once(["cancel", "--yes"], signal);
-      } else {
-        if (tries === 0) this.session.say(`${held} Waiting.`);
-        // Two engines that lock at once both fail, so they must not retry in step.
-        await sleep(1_000 + Math.random() * 2_000);
-      }
-    }
+        await this.runOnce(["cancel", "--yes"], limits);
+        // A dead lock needs no pause, unless clearing it has failed before.
+        if (isFirst) return read();
+      } else if (isFirst) this.session.say(`${held} Waiting.`);
+      return undefined;
+    };
+    // Two engines that lock at once both fail, so they must not retry in step.
+    const interval = (): number => 1 + 2 * Math.random();
+    const polling = pollUntil({ read, isDone: Boolean, deadline: new Deadline(lockSeconds), interval, signal });
+    const result = await polling.catch(ignoreAbort(signal));
+    if (result) return result;
+    const advice = "Run the command again. If that process is gone, run `pulumi cancel` on the stack.";
+    throw laneError("stack_locked", `${held} ${advice}`, { fields: { rerun: true } });
   }
 
   /** What the program or a hook reported, or else what the engine said. */
@@ -147,61 +137,67 @@ export class Stack {
   }
 
   async createIfNew(): Promise<void> {
-    const created = await this.run(["stack", "init", "--no-select"], this.session.until(SHORT_CALL_MS), SHORT_CALL_MS);
-    if (!created.ok && !/already exists/.test(created.output)) throw this.failure(created, "stack_init_failed");
-    this.isSettled = created.ok;
+    const created = await this.run(
+      ["stack", "init", "--no-select"],
+      { seconds: SHORT_CALL_SECONDS },
+      SHORT_CALL_SECONDS,
+    );
+    if (!created.ok && !stackExists(created.output)) throw this.failure(created, "stack_init_failed");
+    this.mayHavePendingOperations = !created.ok;
   }
 
+  /** For a later plain `pulumi up`. Lanes' own updates take their options from the handoff. */
   configure(values: Record<string, unknown>): void {
-    const path = join(this.folder, `Pulumi.${this.name}.yaml`);
     // As text, so that the engine reads nothing into a user's keys or values.
     const config = Object.entries(values).map(([key, value]) => [
       `lanes:${key}`,
       typeof value === "string" ? value : JSON.stringify(value),
     ]);
-    writeFileSync(path, toYaml({ ...readYaml(path), config: Object.fromEntries(config) as unknown }));
+    writeFileSync(
+      this.configFile,
+      toYaml({ ...readYaml(this.configFile), config: Object.fromEntries(config) as unknown }),
+    );
   }
 
+  /** `signal` carries its time limit. */
   async up(signal: AbortSignal, env: Environment): Promise<EngineRun> {
-    const update = (): Promise<EngineRun> =>
-      this.run(["up", "--yes", "--skip-preview"], signal, Infinity, { ...env, [IF_LIVE_VARIABLE]: "leave" });
-    // Beside the update, to take no time. An operation that is pending before it still is afterwards.
-    const [first, hadPending] = await Promise.all([update(), !this.isSettled && this.hasPendingOperations()]);
+    const limits = { seconds: Infinity, signal, env: { ...env, [IF_LIVE_VARIABLE]: "leave" } };
+    const update = (): Promise<EngineRun> => this.run(["up", "--yes", "--skip-preview"], limits, Infinity);
+    // The state is read beside the update, to take no time. An operation that is pending before it still is afterwards.
+    const [first, hadPending] = await Promise.all([update(), this.mayHavePendingOperations && this.isPending()]);
     let result = first;
     // The backend may never have had the stack, or a teardown or a sweep may have removed it.
-    if (!result.ok && (/no stack named/.test(result.output) || REMOVED_MEANWHILE.test(result.output)))
+    if (!result.ok && (stackIsMissing(result.output) || stackWasRemoved(result.output)))
       result = await this.createIfNew().then(update);
-    if (result.ok && (hadPending || (this.wasLocked && (await this.hasPendingOperations()))))
-      await this.clearPendingOperations();
-    this.isSettled = false;
+    if (result.ok && (hadPending || (this.wasLocked && (await this.isPending())))) await this.clearPendingOperations();
+    this.mayHavePendingOperations = true;
     return result;
   }
 
   /** If the state cannot be read, the update says why. */
-  private async hasPendingOperations(): Promise<boolean> {
-    const { output } = await this.once(["stack", "export"], this.session.until(SHORT_CALL_MS));
-    return output.includes('"pending_operations":');
+  private async isPending(): Promise<boolean> {
+    const { output } = await this.runOnce(["stack", "export"], { seconds: SHORT_CALL_SECONDS, quiet: true });
+    return hasPendingOperations(output);
   }
 
   /** A killed update leaves them. The update that has just ended went by the cloud, so they tell us nothing more. */
   private async clearPendingOperations(): Promise<void> {
     const args = ["refresh", "--yes", "--skip-preview", "--clear-pending-creates"];
-    const step = await this.once(args, this.session.until(SHORT_CALL_MS));
-    if (!step.ok)
+    const { ok, output } = await this.runOnce(args, { seconds: SHORT_CALL_SECONDS });
+    if (!ok)
       this.session.warn(
-        `The stack may still list an interrupted update's operations: ${errorsIn(step.output)}`,
+        `The stack may still list an interrupted update's operations: ${errorsIn(output)}`,
         "pending_operations",
       );
   }
 
-  /** False when there was no such stack, or when it has to stay because it holds a live attempt. */
   async destroy(env: Environment): Promise<boolean> {
-    const args = ["destroy", "--yes", "--skip-preview", "--remove"];
+    const limits = { seconds: DESTROY_SECONDS, env: { ...env, [IF_LIVE_VARIABLE]: "refuse" } };
     const destroy = (): Promise<EngineRun> =>
-      this.run(args, this.session.until(DESTROY_MS), 30_000, { ...env, [IF_LIVE_VARIABLE]: "refuse" });
+      this.run(["destroy", "--yes", "--skip-preview", "--remove"], limits, LOCK_SECONDS_FOR_DESTROY);
     let result = await destroy();
-    if (!result.ok && REMOVED_MEANWHILE.test(result.output)) result = await destroy();
-    if (result.ok || /no stack named/.test(result.output)) return result.ok;
+    if (!result.ok && stackWasRemoved(result.output)) result = await destroy();
+    if (result.ok || stackIsMissing(result.output)) return result.ok;
     const failure = this.failure(result, "destroy_failed");
     if (failure.reason !== "lane_relaunched") throw failure;
     this.session.say(failure.message);

@@ -6,6 +6,7 @@ import { z } from "zod";
 import { endpointsFrom } from "../../cloud/endpoints";
 import { parseBody } from "../../cloud/http";
 import { Bucket } from "../../cloud/storage";
+import { epochSeconds, parseTime } from "../../util/clock";
 import type { Session } from "../session";
 import type { Lock } from "./locks";
 
@@ -59,7 +60,7 @@ async function listKeys(keys: Keys): Promise<StateListing> {
       holder: `${username}@${host} (pid ${pid})`,
       host,
       pid,
-      ageSeconds: (Date.now() - Date.parse(timestamp)) / 1000,
+      ageSeconds: epochSeconds() - parseTime(timestamp),
     };
     return [{ ...lock, stack: String(key.slice(LOCKS.length).split("/")[0]), remove: () => keys.remove(key) }];
   };
@@ -81,6 +82,6 @@ export async function listState(session: Session): Promise<StateListing | undefi
     return listKeys(
       bucketKeys(new Bucket(endpointsFrom(env).storage, bucket, cloud.credentials), folder && `${folder}/`),
     );
-  const { Stack } = await import("./stack.js");
-  return { stacks: await Stack.listAll(session), locks: [] };
+  const { listStacks } = await import("./stack.js");
+  return { stacks: await listStacks(session), locks: [] };
 }

@@ -1,20 +1,18 @@
-import { PRICES_AS_OF, roundUsd } from "../../lanes/capacity/machines";
+import { PRICES_AS_OF, roundUsd, type Prices } from "../../lanes/capacity/machines";
 import { stackName } from "../../lanes/names";
 import { costOf, sumCosts } from "../../lanes/state/cost";
+import type { Observation } from "../../lanes/state/observe";
 import { classify } from "../../lanes/state/verdict";
 import { groupBy } from "../../util/group-by";
 import type { Session } from "../session";
-import { observeAttempts, type AttemptFilter } from "./attempts";
+import { Scan, type AttemptFilter } from "./scan";
 
-export type CostResult = Awaited<ReturnType<typeof cost>>;
+export type CostResult = ReturnType<typeof costReport>;
 
 // eslint-disable-next-line @typescript-eslint/explicit-function-return-type -- the literal is the type's definition
-export async function cost(session: Session, filter: AttemptFilter) {
-  const { prices } = session.options;
-  const all = (await observeAttempts(session, filter)).map((seen) => ({ seen, ...costOf(seen, prices) }));
+function costReport(attempts: Observation[], prices: Prices | undefined) {
+  const all = attempts.map((seen) => ({ seen, ...costOf(seen, prices) }));
   const unpriced = [...new Set(all.filter(({ usd }) => !usd).map(({ seen }) => seen.spec?.machineType))];
-  if (unpriced.length > 0)
-    session.warn(`The totals leave out ${unpriced.join(", ")}, for lack of a price. Add it to the setting prices.`);
   const issues = [...groupBy(all, ({ seen }) => seen.lane.issue)].map(([issue, ofIssue]) => ({
     issue,
     usd: sumCosts(ofIssue),
@@ -40,4 +38,13 @@ export async function cost(session: Session, filter: AttemptFilter) {
     hourly_usd_now: roundUsd(all.reduce((sum, { hourlyUsd }) => sum + (hourlyUsd ?? 0), 0)),
     issues,
   };
+}
+
+export async function cost(session: Session, filter: AttemptFilter): Promise<CostResult> {
+  const report = costReport(await new Scan(session).allAttempts(filter), session.options.prices);
+  if (report.unpriced.length > 0)
+    session.warn(
+      `The totals leave out ${report.unpriced.join(", ")}, for lack of a price. Add it to the setting prices.`,
+    );
+  return report;
 }

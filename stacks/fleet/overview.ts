@@ -1,19 +1,18 @@
 // What the dashboard shows.
-import { asLaneError } from "../../lanes/errors";
 import { stackName, type LaneId } from "../../lanes/names";
-import { recordPath } from "../../lanes/record/schemas";
+import { RECORD } from "../../lanes/record/objects";
 import { costOf, sumCosts, type AttemptCost } from "../../lanes/state/cost";
 import { latestStatus, type Observation } from "../../lanes/state/observe";
 import { classify, type Verdict } from "../../lanes/state/verdict";
-import { manifestSchema, type Manifest } from "../../startup/contract/reports";
+import type { Manifest } from "../../startup/contract/reports";
 import { epochSeconds } from "../../util/clock";
 import { groupBy } from "../../util/group-by";
 import { LogReader } from "../inspect/logs";
-import { audit } from "../janitor/audit";
-import { DEFAULT_LIMITS, isLeak, type AuditRecord } from "../janitor/findings";
-import { readDecision } from "../plan/state";
-import { observeTarget, type Session } from "../session";
-import { observeAttempts } from "./attempts";
+import { findingsIn, isLeak, type AuditRecord } from "../janitor/findings";
+import { DEFAULT_LIMITS } from "../janitor/limits";
+import type { Session } from "../session";
+import { observeTarget } from "../target";
+import { orError, Scan, type OrError, type Resources } from "./scan";
 
 export interface AttemptView {
   seen: Observation;
@@ -44,25 +43,22 @@ const viewOf = ({ options }: Session, seen: Observation): AttemptView => ({
   cost: costOf(seen, options.prices),
 });
 
-async function findLeaks(session: Session): Promise<Overview["leaks"]> {
-  try {
-    const { result } = await audit({ ...session, warn: () => undefined }, DEFAULT_LIMITS, false);
-    return result.records.filter(isLeak);
-  } catch (error) {
-    const known = asLaneError(error);
-    if (!known) throw error;
-    return known.message;
-  }
+function leaksIn({ options }: Session, { found, error }: OrError<Resources>): Overview["leaks"] {
+  if (error) return `The project could not be listed whole: ${error.message}`;
+  return findingsIn(found, DEFAULT_LIMITS, options.keepDiskFor)
+    .map(({ record }) => record)
+    .filter(isLeak);
 }
 
 export async function readOverview(
   session: Session,
   { issue, seconds }: Scope,
-  settled: Map<string, Observation>,
+  cache: Map<string, Observation>,
 ): Promise<Overview> {
-  const [attempts, leaks] = await Promise.all([
-    observeAttempts(session, { issue, since: epochSeconds() - seconds }, settled),
-    findLeaks(session),
+  const scan = new Scan(session);
+  const [attempts, resources] = await Promise.all([
+    scan.allAttempts({ issue, since: epochSeconds() - seconds }, cache),
+    orError(scan.resources()),
   ]);
   const views = attempts.map((seen) => viewOf(session, seen));
   const lanes = groupBy(views, ({ seen }) => stackName(seen.lane));
@@ -70,14 +66,14 @@ export async function readOverview(
   const gates = [...lanes.values()]
     .flatMap((ofLane) => ofLane.slice(-1))
     .filter(({ verdict }) => verdict.status === "gate");
-  const decisions = await Promise.all(gates.map(({ seen }) => readDecision(session, seen)));
+  const decisions = await Promise.all(gates.map(({ seen }) => RECORD.decision.read(session.cloud.bucket, seen)));
   return {
     now: epochSeconds(),
     lanes,
     spentUsd: sumCosts(views.map(({ cost }) => cost)).total,
     hourlyUsd: views.reduce((sum, { cost }) => sum + (cost.hourlyUsd ?? 0), 0),
     openGates: gates.filter((_, index) => !decisions[index]),
-    leaks,
+    leaks: leaksIn(session, resources),
   };
 }
 
@@ -91,7 +87,7 @@ export async function readAttemptDetail(session: Session, lane: LaneId, attemptI
   const chunks: Buffer[] = [];
   const reader = new LogReader(session, seen, (bytes) => Promise.resolve(void chunks.push(bytes)));
   const [manifest] = await Promise.all([
-    session.cloud.bucket.readJson(recordPath(lane, attemptId, "manifest.json"), manifestSchema),
+    RECORD.manifest.read(session.cloud.bucket, seen),
     reader.readTail(LOG_TAIL_BYTES),
   ]);
   return {

@@ -5,6 +5,7 @@ import writeFileAtomic from "write-file-atomic";
 import { z } from "zod";
 import { laneError } from "../../lanes/errors";
 import { ATTEMPT_ID } from "../../lanes/names";
+import { OBJECT_NAMES } from "../../startup/contract/constants";
 import { formatVersion } from "../../startup/contract/reports";
 import type { Surroundings } from "../../util/surroundings";
 
@@ -21,8 +22,8 @@ const unmarked = (id: string): Mark => ({ format: 1, attemptId: id, snapshotAt: 
 /** Version 0.1.0 left no mark, but one of these files. */
 const SOURCES: [string, z.ZodType<Mark>][] = [
   [MARK, markSchema],
-  ["spec.json", z.object({ guest: z.object({ attemptId }) }).transform(({ guest }) => unmarked(guest.attemptId))],
-  ...["done_report.json", "crash_report.json"].map((name): [string, z.ZodType<Mark>] => [
+  [OBJECT_NAMES.spec, z.object({ guest: z.object({ attemptId }) }).transform(({ guest }) => unmarked(guest.attemptId))],
+  ...[OBJECT_NAMES.doneReport, OBJECT_NAMES.crashReport].map((name): [string, z.ZodType<Mark>] => [
     name,
     z.object({ attempt_id: attemptId }).transform((report) => unmarked(report.attempt_id)),
   ]),

@@ -5,30 +5,23 @@ import { CloudError, parseBody } from "../../cloud/http";
 import { HubRepo } from "../../cloud/hub";
 import { laneError } from "../../lanes/errors";
 import { stackName } from "../../lanes/names";
-import { REASONS } from "../../lanes/reasons";
-import { recordPath } from "../../lanes/record/schemas";
+import { RECORD, recordPath } from "../../lanes/record/objects";
 import { readSecrets } from "../../lanes/request/secrets";
 import type { Observation } from "../../lanes/state/observe";
-import {
-  checkpointSchema,
-  hubManifestSchema,
-  manifestSchema,
-  type StoredFile,
-  type Tree,
-  type TreeEntry,
-} from "../../startup/contract/reports";
-import { EXIT } from "../../util/errors";
+import { summaryOf } from "../../lanes/state/summary";
+import { OBJECT_NAMES } from "../../startup/contract/constants";
+import { hubManifestSchema, type StoredFile, type Tree, type TreeEntry } from "../../startup/contract/reports";
 import { groupBy } from "../../util/group-by";
 import { withWarnings, type Warning } from "../../util/warnings";
-import { observeTarget, type Outcome, type Session, type Target } from "../session";
+import type { Session } from "../session";
+import { observeTarget, type Target } from "../target";
 import { claimFolder } from "./fetch-earlier";
 import { BadFile, downloading, FetchFolder, type Expected, type Producer } from "./fetch-folder";
 import { LogReader } from "./logs";
-import { summaryOf } from "./poll";
 
 const PARALLEL = 8;
 /** Objects that are read through the manifest or the log reader, and never by their own names. */
-const INTERNAL = /^(log|packs|checkpoints)\//;
+const INTERNAL = [OBJECT_NAMES.logChunks, OBJECT_NAMES.packs, OBJECT_NAMES.checkpointFiles];
 
 const exact = (text: string, raw: string | undefined): Buffer => (raw ? Buffer.from(raw, "base64") : Buffer.from(text));
 const nameOf = ({ path, rawPath }: TreeEntry): Buffer => exact(path, rawPath);
@@ -42,7 +35,7 @@ function inCheckpointFolder<Entry extends TreeEntry>(entry: Entry): Entry {
 class Fetch {
   readonly fetched = new Map<string, number>();
   readonly failed: { path: string; reason: string }[] = [];
-  private readonly inTurn = pLimit(PARALLEL);
+  private readonly limit = pLimit(PARALLEL);
 
   constructor(
     private readonly session: Session,
@@ -107,16 +100,16 @@ class Fetch {
         );
       }
     };
-    await Promise.all([...byObject].map((entry) => this.inTurn(putObject, entry)));
+    await Promise.all([...byObject].map((entry) => this.limit(putObject, entry)));
   }
 
   /** Returns what the manifest names as missing, or nothing if there is no manifest. */
   async fromRecord(seen: Observation): Promise<{ path: string; reason: string }[] | undefined> {
     const { bucket } = this.session.cloud;
-    const record = recordPath(seen.lane, seen.attemptId);
+    const record = recordPath(seen);
     const [manifest, checkpoint, objects] = await Promise.all([
-      bucket.readJson(`${record}manifest.json`, manifestSchema),
-      bucket.readJson(`${record}checkpoint.json`, checkpointSchema),
+      RECORD.manifest.read(bucket, seen),
+      RECORD.checkpoint.read(bucket, seen),
       bucket.listWithChecksums(record),
     ]);
     claimFolder(this.session, this.folder.path, { attemptId: seen.attemptId, snapshotAt: checkpoint?.takenAt ?? null });
@@ -129,22 +122,24 @@ class Fetch {
     for (const tree of trees) await this.putTree(record, tree);
     const listed = new Set(manifest?.files.flatMap(({ object, path }) => [object, path]));
     const others = objects.filter(
-      ({ name }) => !listed.has(name.slice(record.length)) && !INTERNAL.test(name.slice(record.length)),
+      ({ name }) =>
+        !listed.has(name.slice(record.length)) && !INTERNAL.some((folder) => name.startsWith(record + folder)),
     );
     // Without a manifest, packs are all there is of their files. They are plain tar archives.
-    const packs = manifest ? [] : objects.filter(({ name }) => name.startsWith(`${record}packs/`));
+    const packs = manifest ? [] : objects.filter(({ name }) => name.startsWith(record + OBJECT_NAMES.packs));
     const putOther = ({ name, md5Hash }: (typeof objects)[number]): Promise<void> => {
-      const md5 = name === `${record}status.json` || name === `${record}checkpoint.json` ? undefined : md5Hash;
+      // A live guest may rewrite these two between the listing and the download.
+      const md5 = [RECORD.status, RECORD.checkpoint].some(({ path }) => name === path(seen)) ? undefined : md5Hash;
       return this.put(
         name.slice(record.length),
         { md5 },
         downloading((consume) => bucket.stream(name, consume)),
       );
     };
-    await Promise.all([...others, ...packs].map((object) => this.inTurn(putOther, object)));
+    await Promise.all([...others, ...packs].map((object) => this.limit(putOther, object)));
     if (
-      !objects.some(({ name }) => name === `${record}workload.log`) &&
-      objects.some(({ name }) => name.startsWith(`${record}log/`))
+      !objects.some(({ name }) => name === record + OBJECT_NAMES.workloadLog) &&
+      objects.some(({ name }) => name.startsWith(record + OBJECT_NAMES.logChunks))
     ) {
       await this.put("workload_so_far.log", {}, (write) =>
         new LogReader(this.session, seen, (bytes) => Promise.resolve(write(bytes))).readChunks(),
@@ -164,13 +159,18 @@ class Fetch {
       endpointsFrom(this.session.env).hub,
       repo,
       readSecrets(["HF_TOKEN"], this.session).HF_TOKEN,
+      this.session.signal,
     );
     for (const folder of ["done", "partial"].map((kind) => `issue${issue}_${kind}/${attemptId}`)) {
       const names = (await hub.list(folder)).map((path) => path.slice(folder.length + 1));
       if (names.length === 0) continue;
       claimFolder(this.session, this.folder.path, { attemptId, snapshotAt: null });
-      const manifest = names.includes("hub_manifest.json")
-        ? parseBody(await hub.stream(`${folder}/hub_manifest.json`, buffer), hubManifestSchema, "hub_manifest.json")
+      const manifest = names.includes(OBJECT_NAMES.hubManifest)
+        ? parseBody(
+            await hub.stream(`${folder}/${OBJECT_NAMES.hubManifest}`, buffer),
+            hubManifestSchema,
+            OBJECT_NAMES.hubManifest,
+          )
         : undefined;
       const listed = new Set(manifest?.files.map(({ hubPath }) => hubPath));
       const files = [
@@ -183,7 +183,7 @@ class Fetch {
           file,
           downloading((consume) => hub.stream(`${folder}/${file.hubPath}`, consume)),
         );
-      await Promise.all(files.filter(({ path }) => !this.fetched.has(path)).map((file) => this.inTurn(putFile, file)));
+      await Promise.all(files.filter(({ path }) => !this.fetched.has(path)).map((file) => this.limit(putFile, file)));
       return manifest?.missing;
     }
     throw laneError("not_on_hub", `The dataset ${repo} has no folder for ${attemptId}.`);
@@ -200,6 +200,10 @@ function openFolder(path: string): FetchFolder {
 
 export type FetchResult = {
   ok: boolean;
+  issue: number;
+  lane: string;
+  status: string | null;
+  reason: string | null;
   note: string | null;
   attempt_id: string;
   to: string;
@@ -210,15 +214,12 @@ export type FetchResult = {
   warnings: Warning[];
 } & Record<"missing" | "failed", { path: string; reason: string }[]>;
 
-export async function fetchRecord(
+export const fetchRecord = (
   session: Session,
   target: Target,
   to: string,
   from: "record" | "hub",
-): Promise<Outcome<FetchResult>> {
-  const result = await withWarnings(session, (own) => fetchInto(own, target, to, from));
-  return { result, exitCode: result.ok ? EXIT.ok : REASONS.fetch_verification_failed.exitCode };
-}
+): Promise<FetchResult> => withWarnings(session, (own) => fetchInto(own, target, to, from));
 
 async function fetchInto(
   session: Session,
@@ -258,7 +259,7 @@ async function fetchInto(
     missing[0] &&
     `The record is incomplete (${missing[0].path}: ${missing[0].reason}). ${summary?.kept_disk ? summary.note : ""}`.trim();
   if (gaps && !problem) session.warn(gaps, "record_incomplete");
-  const result = {
+  return {
     ok: !problem,
     issue: lane.issue,
     lane: stackName(lane),
@@ -273,5 +274,4 @@ async function fetchInto(
     missing,
     failed,
   };
-  return result;
 }

@@ -1,17 +1,17 @@
 import { CloudError } from "../../cloud/http";
 import type { Context } from "../../lanes/context";
-import { recordPath } from "../../lanes/record/schemas";
+import { recordPath } from "../../lanes/record/objects";
 import { observeOne, type Observation } from "../../lanes/state/observe";
 import { classify, isFinal } from "../../lanes/state/verdict";
-import { pause } from "../../util/surroundings";
-import { observeTarget, type Target } from "../session";
+import { LOG_OFFSET_DIGITS, OBJECT_NAMES } from "../../startup/contract/constants";
+import { Deadline, pollUntil } from "../../util/waiting";
+import { observeTarget, type Target } from "../target";
 
 export type Sink = (bytes: Buffer) => Promise<void>;
 
 const PIECE_BYTES = 16 << 20;
 const TAIL_CHUNKS = 30;
-const FOLLOW_PAUSE_MS = 1_000;
-const OUTAGE_LIMIT_MS = 300_000;
+const OUTAGE_SECONDS = 300;
 
 /** Reads a log from the record, each byte once, whether it is still in chunks or already whole. */
 export class LogReader {
@@ -26,7 +26,7 @@ export class LogReader {
   ) {}
 
   private path(name: string): string {
-    return recordPath(this.seen.lane, this.seen.attemptId, name);
+    return recordPath(this.seen, name);
   }
 
   /**
@@ -56,8 +56,8 @@ export class LogReader {
   /** The last `bytes` of what the record has. */
   async readTail(bytes: number): Promise<void> {
     const { bucket } = this.context.cloud;
-    const whole = await bucket.stat(this.path("workload.log"));
-    const folder = this.path("log/");
+    const whole = await bucket.stat(this.path(OBJECT_NAMES.workloadLog));
+    const folder = this.path(OBJECT_NAMES.logChunks);
     const pieces = whole
       ? [{ ...whole, offset: 0 }]
       : (await bucket.list(folder)).map((each) => ({ ...each, offset: Number(each.name.slice(folder.length)) }));
@@ -68,8 +68,11 @@ export class LogReader {
   }
 
   async readChunks(): Promise<void> {
-    const folder = this.path("log/");
-    const chunks = await this.context.cloud.bucket.list(folder, folder + String(this.lastChunk).padStart(16, "0"));
+    const folder = this.path(OBJECT_NAMES.logChunks);
+    const chunks = await this.context.cloud.bucket.list(
+      folder,
+      folder + String(this.lastChunk).padStart(LOG_OFFSET_DIGITS, "0"),
+    );
     for (const chunk of chunks) {
       const offset = Number(chunk.name.slice(folder.length));
       await this.copy(chunk, offset);
@@ -85,24 +88,34 @@ export async function logs(
   sink: Sink,
 ): Promise<void> {
   let seen = await observeTarget(context, target);
-  let heardAt = Date.now();
+  const outage = new Deadline(OUTAGE_SECONDS);
   // A pager may hold a piece for hours, and that is no outage.
-  const reader = new LogReader(context, seen, (bytes) => sink(bytes).then(() => void (heardAt = Date.now())));
-  let isWhole = false;
-  for (let first = true; ; first = false, await pause(context, FOLLOW_PAUSE_MS)) {
+  const reader = new LogReader(context, seen, (bytes) => sink(bytes).then(() => outage.reset(OUTAGE_SECONDS)));
+  let isFirst = true;
+  const read = async (): Promise<{ isWhole: boolean } | undefined> => {
     try {
-      if (!first) seen = await observeOne(context, seen.lane, seen.attemptId);
-      isWhole = await reader.readWhole(setup ? "setup.log" : "workload.log");
+      if (!isFirst) seen = await observeOne(context, seen.lane, seen.attemptId);
+      isFirst = false;
+      const isWhole = await reader.readWhole(setup ? OBJECT_NAMES.setupLog : OBJECT_NAMES.workloadLog);
       if (!isWhole && !setup) await reader.readChunks();
-      if (isWhole || !follow || isFinal(classify(seen))) break;
-      heardAt = Date.now();
+      outage.reset(OUTAGE_SECONDS);
+      return { isWhole };
     } catch (error) {
-      if (!follow || !(error instanceof CloudError) || Date.now() - heardAt > OUTAGE_LIMIT_MS) throw error;
+      if (!follow || !(error instanceof CloudError) || outage.passed()) throw error;
       context.say(`Still following, though a lookup failed: ${error.message}`);
+      return undefined;
     }
-  }
+  };
+  const last = await pollUntil({
+    read,
+    isDone: (found) => found !== undefined && (found.isWhole || !follow || isFinal(classify(seen))),
+    // The VM's run limit ends the lane, and with it this wait.
+    deadline: new Deadline(Infinity),
+    interval: () => 1,
+    signal: context.signal,
+  });
   const verdict = classify(seen);
-  if (isWhole) return;
+  if (last?.isWhole) return;
   if (setup)
     context.say(
       "There is no setup log. It is saved when the lane ends, if there was any setup; until then poll shows its tail.",

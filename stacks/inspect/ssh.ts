@@ -3,10 +3,12 @@ import { once } from "node:events";
 import { laneError } from "../../lanes/errors";
 import { stackName } from "../../lanes/names";
 import { commandLine } from "../../util/shell";
-import { observeTarget, type Session, type Target } from "../session";
+import type { Session } from "../session";
+import { observeTarget, type Target } from "../target";
 
 /** Opens a shell, or runs `argv`, on the lane's VM. Returns gcloud's exit status. */
 export async function ssh(session: Session, target: Target, argv: string[]): Promise<number> {
+  if (session.withoutSsh) throw session.withoutSsh;
   const { instance, lane } = await observeTarget(session, target);
   if (instance?.status !== "RUNNING") {
     throw laneError(

@@ -1,16 +1,21 @@
-// What the audit makes of each thing in the project. These are pure functions; audit.ts reads and acts.
+// What the audit makes of each thing in the project. These are pure functions; the scan reads, and sweep.ts acts.
 import { isStopped, type Disk, type Instance, type Snapshot } from "../../cloud/compute-resources";
 import type { Secret } from "../../cloud/secret-manager";
 import { describeMachine, roundUsd, storageHourlyUsd } from "../../lanes/capacity/machines";
-import { attemptOf, stackName } from "../../lanes/names";
+import { attemptOf, stackName, type LaneId } from "../../lanes/names";
 import { aboutReason } from "../../lanes/reasons";
 import { diskExpiry, snapshotExpiry } from "../../lanes/state/kept-disk";
 import type { Observation } from "../../lanes/state/observe";
-import { classify } from "../../lanes/state/verdict";
-import { isoTime } from "../../util/clock";
+import { classify, isFinal } from "../../lanes/state/verdict";
+import { isoTime, parseTime } from "../../util/clock";
+import { LaneError } from "../../util/errors";
+import { groupBy } from "../../util/group-by";
 import { isDead, type Lock } from "../engine/locks";
+import type { StateListing } from "../engine/state-listing";
+import type { Resources } from "../fleet/scan";
+import type { AuditLimits } from "./limits";
 
-export type Action = "skipped" | "would-delete" | "deleted" | "delete-failed" | "would-escalate" | "escalated";
+export type AuditAction = "skipped" | "would-delete" | "deleted" | "delete-failed" | "would-escalate" | "escalated";
 
 /** What the audit can find wrong. A leak bills, or may, though nothing needs it. */
 const FINDINGS = {
@@ -45,21 +50,13 @@ export interface AuditRecord {
   /** Null when nothing is wrong with it. */
   reason: string | null;
   classification: "managed" | "unmanaged";
-  action: Action;
+  action: AuditAction;
   /** An estimate, or null where the price is not known. */
   hourly_usd: number | null;
   expires_at: string | null;
   note: string | null;
 }
 
-export interface AuditLimits {
-  /** For VMs without a run limit of their own. */
-  maxAgeHours: number;
-  /** For the old dispatcher's VMs, which publish a terminal phase before they save. */
-  terminalPhaseMaxAgeMin: number;
-}
-
-export const DEFAULT_LIMITS: AuditLimits = { maxAgeHours: 192, terminalPhaseMaxAgeMin: 10 };
 const OVERDUE_SECONDS = 3_600;
 
 function base(
@@ -75,7 +72,7 @@ function base(
     zone: resource.zone ?? null,
     status: null,
     created_at: createdAt,
-    age_seconds: Math.round(now - Date.parse(createdAt) / 1000),
+    age_seconds: Math.round(now - parseTime(createdAt)),
     lane: owner ? stackName(owner.lane) : null,
     attempt_id: owner?.attemptId ?? null,
     phase: null,
@@ -143,7 +140,7 @@ export function judgeInstance(
     return stale(record, "stopped", "A rescue left it behind.");
   const ownLimit = vm.scheduling.maxRunDuration?.seconds;
   const limit = ownLimit ? ownLimit + OVERDUE_SECONDS : limits.maxAgeHours * 3_600;
-  const runningFor = now - Date.parse(vm.lastStartTimestamp ?? vm.creationTimestamp) / 1000;
+  const runningFor = now - parseTime(vm.lastStartTimestamp ?? vm.creationTimestamp);
   return runningFor > limit ? stale(record, "age", "It is older than its limit.") : record;
 }
 
@@ -154,13 +151,13 @@ export function judgeOrphanDisk(disk: Disk, keepSeconds: number, now: number): A
     hourly_usd: roundUsd(storageHourlyUsd(disk.type, disk.sizeGb)),
   };
   const orphan = stale(record, "orphan-disk", "No VM uses it.");
-  const expiry = Date.parse(disk.lastDetachTimestamp ?? disk.creationTimestamp) / 1000 + keepSeconds;
+  const expiry = parseTime(disk.lastDetachTimestamp ?? disk.creationTimestamp) + keepSeconds;
   return record.classification === "managed" && now < expiry
     ? { ...orphan, action: "skipped", expires_at: isoTime(expiry) }
     : orphan;
 }
 
-export function judgeSnapshot(snapshot: Snapshot, now: number): AuditRecord {
+function judgeSnapshot(snapshot: Snapshot, now: number): AuditRecord {
   const record = base("snapshot", snapshot, snapshot.creationTimestamp, now);
   const priced = {
     ...record,
@@ -170,7 +167,7 @@ export function judgeSnapshot(snapshot: Snapshot, now: number): AuditRecord {
   return keptUntil(priced, snapshotExpiry(snapshot), now);
 }
 
-export function judgeSecret(secret: Secret, isNeeded: boolean, now: number): AuditRecord {
+function judgeSecret(secret: Secret, isNeeded: boolean, now: number): AuditRecord {
   const record = { ...base("secret", secret, secret.createTime, now), hourly_usd: 0 };
   return isNeeded ? record : stale(record, "orphan-secret", "Its attempt has ended.");
 }
@@ -185,7 +182,7 @@ function stateRecord(kind: "stack" | "lock", stack: string, since: number, now: 
 }
 
 /** For a stack whose lane has no VM, and no launch under way. A gate's is left for `park`, which its caller expects to run. */
-export function judgeIdleStack(stack: string, seen: Observation | undefined, now: number): AuditRecord {
+function judgeIdleStack(stack: string, seen: Observation | undefined, now: number): AuditRecord {
   const verdict = seen && classify(seen);
   const record = {
     ...stateRecord("stack", stack, seen?.spec?.createdAt ?? now, now),
@@ -196,13 +193,13 @@ export function judgeIdleStack(stack: string, seen: Observation | undefined, now
   return verdict?.status === "gate" && !seen?.teardown ? { ...idle, action: "skipped" } : idle;
 }
 
-export function judgeLock(stack: string, lock: Lock, now: number): AuditRecord {
+function judgeLock(stack: string, lock: Lock, now: number): AuditRecord {
   const record = { ...stateRecord("lock", stack, now - lock.ageSeconds, now), note: `Held by ${lock.holder}.` };
   return isDead(lock) ? stale(record, "stale-lock", `Left by ${lock.holder}.`) : record;
 }
 
 /** The lane runs on regardless, and the same launch again adopts it. */
-export const withoutStack = (record: AuditRecord): AuditRecord =>
+const withoutStack = (record: AuditRecord): AuditRecord =>
   record.reason
     ? record
     : {
@@ -210,3 +207,55 @@ export const withoutStack = (record: AuditRecord): AuditRecord =>
         reason: "vm-without-stack",
         note: "The backend has no stack for it. Lanes can still poll and end it.",
       };
+
+/** A record, and the thing that a sweep would remove. */
+export interface AuditFinding {
+  record: AuditRecord;
+  subject:
+    | { vm: Instance }
+    | { disk: Disk }
+    | { snapshot: Snapshot }
+    | { secret: Secret }
+    | { lock: StateListing["locks"][number] }
+    | { idleLane: LaneId };
+}
+
+const unreadable = (record: AuditRecord, { message }: LaneError): AuditRecord => ({
+  ...record,
+  reason: "unreadable",
+  action: "skipped",
+  note: message,
+});
+
+export const isInUse = (seen: Observation): boolean => seen.instance !== undefined || !isFinal(classify(seen));
+
+export function findingsIn(resources: Resources, limits: AuditLimits, keepDiskSeconds: number): AuditFinding[] {
+  const { now, disks, state } = resources;
+  const disksByName = groupBy(disks, ({ name }) => name);
+  const stacks = new Set(state?.stacks);
+  const ofVms = resources.vms.map(({ vm, attempt }) => {
+    const attached = vm.disks.flatMap(({ source = "" }) => disksByName.get(source) ?? []);
+    const record = judgeInstance(vm, attached, attempt?.found, limits, now);
+    if (attempt?.error) return { record: unreadable(record, attempt.error), subject: { vm } };
+    const lacksStack = attempt && state && !stacks.has(stackName(attempt.found.lane));
+    return { record: lacksStack ? withoutStack(record) : record, subject: { vm } };
+  });
+  const ofDisks = disks
+    .filter(({ users }) => users.length === 0)
+    .map((disk) => ({ record: judgeOrphanDisk(disk, keepDiskSeconds, now), subject: { disk } }));
+  const ofSnapshots = resources.snapshots
+    .filter(attemptOf)
+    .map((snapshot) => ({ record: judgeSnapshot(snapshot, now), subject: { snapshot } }));
+  const ofSecrets = resources.secrets.map(({ secret, attempt }) => {
+    const record = judgeSecret(secret, !attempt?.found || isInUse(attempt.found), now);
+    return { record: attempt?.error ? unreadable(record, attempt.error) : record, subject: { secret } };
+  });
+  const ofLocks = (state?.locks ?? []).map((lock) => ({ record: judgeLock(lock.stack, lock, now), subject: { lock } }));
+  const ofStacks = resources.quietStacks
+    .filter(({ view }) => !view.found?.attempts.some(isInUse))
+    .map(({ lane, view: { found, error } }) => {
+      const record = judgeIdleStack(stackName(lane), found?.current, now);
+      return { record: error ? unreadable(record, error) : record, subject: { idleLane: lane } };
+    });
+  return [...ofVms, ...ofDisks, ...ofSnapshots, ...ofSecrets, ...ofLocks, ...ofStacks];
+}

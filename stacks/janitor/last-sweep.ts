@@ -1,22 +1,20 @@
 // When the janitor last ran. A schedule that has silently stopped looks just like a clean project.
-import { z } from "zod";
 import type { Context } from "../../lanes/context";
-import { formatVersion } from "../../startup/contract/reports";
+import { RECORD } from "../../lanes/record/objects";
 import { epochSeconds, isoTime } from "../../util/clock";
 
-const PATH = "sweep.json";
 /** A daily schedule, with some slack. */
 const OVERDUE_SECONDS = 26 * 3_600;
 
 export async function recordSweep({ cloud }: Context): Promise<void> {
-  await cloud.bucket.writeJson(PATH, { format: 1, at: epochSeconds() });
+  await RECORD.sweep.write(cloud.bucket, undefined, { at: epochSeconds() });
 }
 
 export async function checkLastSweep({
   cloud,
   warn,
 }: Context): Promise<{ last_sweep_at: string | null; sweep_overdue: boolean }> {
-  const sweep = await cloud.bucket.readJson(PATH, z.object({ format: formatVersion, at: z.number() }));
+  const sweep = await RECORD.sweep.read(cloud.bucket);
   const overdue = !sweep || epochSeconds() - sweep.at > OVERDUE_SECONDS;
   const when = sweep ? `since ${isoTime(sweep.at)}` : "yet";
   if (overdue)

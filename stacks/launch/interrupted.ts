@@ -1,18 +1,19 @@
 // A launch that follows an attempt which the cloud ended: it goes on from there, or says how to.
 import type { Context } from "../../lanes/context";
 import { isRetried } from "../../lanes/reasons";
-import { workloadDigest, type Request } from "../../lanes/request/request";
+import type { LaunchRequest } from "../../lanes/request/request";
 import { resumeAfter } from "../../lanes/request/resume";
+import { workloadDigest } from "../../lanes/request/workload";
 import { latestStatus, observeAttempt, type LaneView } from "../../lanes/state/observe";
 import { classify } from "../../lanes/state/verdict";
 
 /** `isRetrying` is for `--retries`, whose first run may have died with the laptop before it could retry. */
 export async function afterInterruption(
   context: Context,
-  request: Request,
+  request: LaunchRequest,
   { current, lease }: LaneView,
   isRetrying: boolean,
-): Promise<Request> {
+): Promise<LaunchRequest> {
   const { lane, options } = request;
   const before = current && classify(current).stage === "absent" ? lease?.previousAttemptId : undefined;
   const last = before ? await observeAttempt(context, lane, before) : current;

@@ -1,24 +1,25 @@
 // Tries one rung after another until a VM runs, and says truthfully what came of it.
 import { buildLadder, type Rung } from "../../lanes/capacity/ladder";
+import { despiteInterruption } from "../../lanes/context";
 import { laneError } from "../../lanes/errors";
 import { release } from "../../lanes/lifecycle/release";
 import { laneFlags, regionOf } from "../../lanes/names";
-import { workloadDigest, type Request } from "../../lanes/request/request";
+import type { LaunchRequest } from "../../lanes/request/request";
+import { workloadDigest } from "../../lanes/request/workload";
 import { bootDeaths, isBootLoop, reorder, type PastAttempt } from "../../lanes/state/history";
 import { observeOne, type Observation } from "../../lanes/state/observe";
 import { classify, isFinal } from "../../lanes/state/verdict";
 import { formatDuration } from "../../util/duration";
 import { LaneError } from "../../util/errors";
-import { pause } from "../../util/surroundings";
+import { backoff, Deadline, ignoreAbort, pollUntil } from "../../util/waiting";
 import type { Warning } from "../../util/warnings";
 import { handleOf } from "../compat/handle";
-import type { EngineRun } from "../engine/run";
 import type { Stack } from "../engine/stack";
 import { runUpdate } from "../engine/update";
 import type { Session } from "../session";
-import { announceLaunch, saveHandle, type Announcement, type LaunchOutcome } from "./result";
+import { reportLaunch, saveHandle, type LaunchOutcome, type LaunchSummary } from "./result";
 
-export type LaunchResult = Announcement & { rungs_tried?: TriedRung[]; warnings: Warning[] };
+export type LaunchResult = LaunchSummary & { rungs_tried?: TriedRung[]; warnings: Warning[] };
 
 interface Problem {
   outcome: "stockout" | "quota" | "not_offered" | "queue_timeout" | "boot_loop" | "error";
@@ -33,24 +34,17 @@ interface TriedRung extends Problem {
 
 /** Updates that may fail, for a cause that the next one can find gone, before the launch does. */
 const SECOND_CHANCES = 3;
-const LONGEST_PAUSE_MS = 60_000;
 
 /** By the operation's code, which Google's provider leaves out of its message. */
-function capacityProblem(seen: Observation, { output }: EngineRun): Problem | undefined {
+function capacityProblem(seen: Observation): Problem | undefined {
   const failure = seen.operations.find(({ operationType }) => operationType === "insert")?.error?.errors[0];
   if (failure?.code.startsWith("ZONE_RESOURCE_POOL_EXHAUSTED")) return { outcome: "stockout", detail: failure.message };
   if (failure?.code === "QUOTA_EXCEEDED") return { outcome: "quota", detail: failure.message };
   const { reason, note } = classify(seen);
   if (reason === "queue_timeout") return { outcome: "queue_timeout", detail: String(note) };
   if (reason === "preempted") return { outcome: "stockout", detail: "The VM was preempted before it had booted." };
-  const quota = /Quota '[^']*' exceeded[^\n]*/.exec(output);
-  if (quota) return { outcome: "quota", detail: quota[0] };
-  const absent = /Machine type with name .* does not exist in zone '[^']*'/.exec(output);
-  return absent ? { outcome: "not_offered", detail: absent[0] } : undefined;
+  return undefined;
 }
-
-/** The field is in beta. Each of them names it in its own way, and a message that does is about nothing else. */
-export const refusesSpotNotice = (output: string): boolean => /preemption[_ ]?notice/i.test(output);
 
 /** Quota is counted by region, so the region's other zones would fail too. */
 function lacksQuota({ machine, model, zone }: Rung, tried: TriedRung[]): boolean {
@@ -64,17 +58,21 @@ export class LadderWalk {
   /** Attempts that this command made. Taking one of them up after a failed update is still a dispatch. */
   private readonly made = new Map<string, LaunchOutcome>();
   private readonly digest: string;
+  /** For what follows an update. Even an interrupted launch must find out, and say, whether there is a VM. */
+  private readonly afterUpdate: Session;
   private chances = SECOND_CHANCES;
   private spotNotice: boolean;
 
   constructor(
     private readonly session: Session,
-    private readonly request: Request,
+    private readonly request: LaunchRequest,
     private readonly stack: Stack,
     private readonly history: PastAttempt[],
-    private readonly limitMs: number,
+    private readonly updateSeconds: number,
   ) {
     this.digest = workloadDigest(request);
+    this.afterUpdate = despiteInterruption(session);
+    // A walk can try again without the notice. Plain Pulumi cannot, and so asks for it only when told to.
     this.spotNotice = request.options.spotNotice ?? true;
   }
 
@@ -88,24 +86,29 @@ export class LadderWalk {
   }
 
   /** The provider cannot ask flex-start to queue, so the queue is ours: the ladder, again and again. */
-  private async walkUntilQueueTimeout(): Promise<Announcement> {
+  private async walkUntilQueueTimeout(): Promise<LaunchSummary> {
     const { options } = this.request;
-    const started = Date.now();
-    const limit = started + 1000 * (options.queueTimeout ?? 0);
+    const { signal } = this.session;
+    const deadline = new Deadline(options.queueTimeout ?? 0);
     const ladder = this.usable(reorder(buildLadder(options), this.history));
-    for (;;) {
-      const first = this.tried.length;
+    let roundStart = 0;
+    const round = (): TriedRung[] => this.tried.slice(roundStart);
+    const canImprove = (): boolean => round().some(({ outcome }) => outcome !== "not_offered");
+    const tryEachRung = async (): Promise<LaunchSummary | undefined> => {
+      roundStart = this.tried.length;
       for (const rung of ladder) {
-        const result = lacksQuota(rung, this.tried.slice(first)) ? undefined : await this.tryRung(rung);
+        const result = lacksQuota(rung, round()) ? undefined : await this.tryRung(rung);
         if (result) return result;
       }
-      const round = this.tried.slice(first);
-      const canImprove = round.some(({ outcome }) => outcome !== "not_offered");
-      if (!canImprove || Date.now() >= limit || this.session.interrupted()) throw this.exhausted(round, canImprove);
-      const pauseMs = Math.min(Math.max(1_000, (Date.now() - started) / 4), LONGEST_PAUSE_MS, limit - Date.now());
-      this.session.say(`No capacity. Trying again for ${formatDuration((limit - Date.now()) / 1000)} more.`);
-      await pause(this.session, pauseMs);
-    }
+      if (canImprove() && !deadline.passed())
+        this.session.say(`No capacity. Trying again for ${formatDuration(deadline.left())} more.`);
+      return undefined;
+    };
+    const isDone = (result: LaunchSummary | undefined): boolean => result !== undefined || !canImprove();
+    const walking = pollUntil({ read: tryEachRung, isDone, deadline, interval: backoff(1, 60, 1 / 4), signal });
+    const result = await walking.catch(ignoreAbort(signal));
+    if (!result) throw this.exhausted(round(), canImprove());
+    return result;
   }
 
   private usable(ladder: Rung[]): Rung[] {
@@ -146,29 +149,27 @@ export class LadderWalk {
   }
 
   /** Nothing when the rung has no capacity. */
-  private async tryRung(rung: Rung): Promise<Announcement | undefined> {
-    const { session, request, stack } = this;
+  private async tryRung(rung: Rung): Promise<LaunchSummary | undefined> {
+    const { afterUpdate: session, request } = this;
     session.progress?.(`${rung.machine.machineType} (${rung.model}) in ${rung.zone}: Pulumi is at work`);
-    const choice = {
-      machineType: rung.machine.machineType,
-      model: rung.model,
-      zone: rung.zone,
-      bootDeaths: bootDeaths(this.history, rung, this.digest),
-      spotNotice: this.spotNotice,
+    const handoff = {
+      request: { ...request, options: { ...request.options, spotNotice: this.spotNotice } },
+      rung,
+      earlierBootDeaths: bootDeaths(this.history, rung, this.digest),
     };
-    const { run, decision, error } = await runUpdate(session, request, stack, choice, this.limitMs);
-    if (decision?.outcome === "replayed")
-      return this.announce(decision.attemptId, this.made.get(decision.attemptId) ?? "replayed");
-    if (decision && decision.outcome !== "reconnected") this.made.set(decision.attemptId, decision.outcome);
-    if (run.ok && decision)
-      return this.announce(decision.attemptId, this.made.get(decision.attemptId) ?? "reconnected");
-    const mayRetry = (): boolean => this.chances-- > 0 && !session.interrupted();
-    if (error?.reason === "lane_contended" && mayRetry()) return this.tryRung(rung);
-    const failure = stack.failure(run, decision ? "create_failed" : "launch_failed");
-    if (!decision || error?.reason === "lane_contended") throw failure;
+    const { decision, failure } = await runUpdate(this.session, this.stack, handoff, this.updateSeconds);
+    if (decision?.outcome === "created" || decision?.outcome === "replaced")
+      this.made.set(decision.attemptId, decision.outcome);
+    if (!failure) return this.report(decision);
+    // The program ends a replay with an error, so that the update changes nothing.
+    if (decision?.outcome === "replayed") return this.report(decision);
+    const { error } = failure;
+    const mayRetry = (): boolean => this.chances-- > 0 && !this.session.signal?.aborted;
+    if (error.reason === "lane_contended" && mayRetry()) return this.tryRung(rung);
+    if (!decision || error.reason === "lane_contended") throw error;
 
     const observed = await observeOne(session, request.lane, decision.attemptId).catch((cause: Error) => {
-      throw unknownOutcome(decision.attemptId, `${failure.message} Then a lookup failed: ${cause.message}.`);
+      throw unknownOutcome(decision.attemptId, `${error.message} Then a lookup failed: ${cause.message}.`);
     });
     // Its launcher was our own program, whose process may outlast the engine by a moment.
     const seen = { ...observed, launching: observed.launching && !this.made.has(decision.attemptId) };
@@ -178,25 +179,25 @@ export class LadderWalk {
     if (!isFinal(verdict) || verdict.phase !== null) {
       // The update failed, yet the VM came: the next one takes it up.
       if (mayRetry()) return this.tryRung(rung);
-      throw unknownOutcome(decision.attemptId, failure.message);
+      throw unknownOutcome(decision.attemptId, error.message);
     }
     await release(session, request.lane, decision.attemptId, request.options);
-    if (seen.spec?.preemptionNoticeSeconds && refusesSpotNotice(run.output)) {
+    if (seen.spec?.preemptionNoticeSeconds && failure.refusedSpotNotice) {
       session.say(
         "The provider or the API refused Spot's 120 s notice, so the VM will have only its 30 s of shutdown.",
       );
       this.spotNotice = false;
       return this.tryRung(rung);
     }
-    const problem = error ? undefined : capacityProblem(seen, run);
-    this.record(rung, problem ?? { outcome: "error", detail: failure.message });
+    const problem = failure.isOurs ? undefined : (capacityProblem(seen) ?? failure.capacity);
+    this.record(rung, problem ?? { outcome: "error", detail: error.message });
     // Bad configuration would fail on every rung.
-    if (!problem) throw failure;
+    if (!problem) throw error;
     return undefined;
   }
 
-  private async announce(attemptId: string, outcome: LaunchOutcome): Promise<Announcement> {
-    const { session, request } = this;
+  private async report({ attemptId, outcome }: { attemptId: string; outcome: LaunchOutcome }): Promise<LaunchSummary> {
+    const { afterUpdate: session, request } = this;
     const seen = await observeOne(session, request.lane, attemptId).catch((cause: Error) => {
       const advice = `Do not launch again; run \`lanes poll ${laneFlags(request.lane)}\`.`;
       const fields = { attempt_id: attemptId, workload_dispatched: this.made.has(attemptId) };
@@ -218,7 +219,7 @@ export class LadderWalk {
         `The VM has ${seen.spec.gpuCount} GPUs, not ${wanted}. --width-required forbids that.`,
         "fewer_gpus",
       );
-    return announceLaunch(session, seen, outcome);
+    return reportLaunch(session, seen, this.made.get(attemptId) ?? outcome);
   }
 
   private async stillWaiting(seen: Observation): Promise<LaneError> {

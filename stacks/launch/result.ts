@@ -1,10 +1,12 @@
 import type { Context } from "../../lanes/context";
 import { reconnectNote } from "../../lanes/lifecycle/decision";
 import { stackName } from "../../lanes/names";
-import { recordUrl, type Spec } from "../../lanes/record/schemas";
+import { recordUrl } from "../../lanes/record/objects";
+import type { Spec } from "../../lanes/record/schemas";
 import { latestStatus, type Observation } from "../../lanes/state/observe";
 import { deadlineOf, describeCode, worstCaseUsd } from "../../lanes/state/summary";
 import { classify, isFinal } from "../../lanes/state/verdict";
+import { launchFields } from "../compat/fields";
 import { findHandlePath, handleOf, writeHandle } from "../compat/handle";
 
 export type LaunchOutcome = "created" | "replaced" | "reconnected" | "replayed";
@@ -24,11 +26,11 @@ export async function saveHandle(
   }
 }
 
-export type Announcement = Awaited<ReturnType<typeof announceLaunch>>;
+export type LaunchSummary = Awaited<ReturnType<typeof reportLaunch>>;
 
 /** Writes the handle file, tells the user what runs where and at what cost, and returns the JSON result. */
 // eslint-disable-next-line @typescript-eslint/explicit-function-return-type -- the literal is the type's definition
-export async function announceLaunch(context: Context, seen: Observation, outcome: LaunchOutcome) {
+export async function reportLaunch(context: Context, seen: Observation, outcome: LaunchOutcome) {
   const { lane, attemptId } = seen;
   const spec = seen.spec as Spec;
   const replayed = outcome === "replayed";
@@ -79,15 +81,8 @@ export async function announceLaunch(context: Context, seen: Observation, outcom
     deadline,
     hourly_usd: spec.hourlyUsd,
     worst_case_cost_usd: worstCase,
-    record_url: recordUrl(context.site.bucket, lane, attemptId),
+    record_url: recordUrl(context.site.bucket, seen),
     ...sidecar,
-    chosen_kind: "gcp",
-    requested_kind: "gcp",
-    cluster: null,
-    pod_name: spec.instanceName,
-    job_id: handle.job_id,
-    log_path: handle.log_path,
-    workload_executed: null,
-    workload_pid: null,
+    ...launchFields(handle),
   };
 }

@@ -1,26 +1,25 @@
 // Relaunching after the cloud, and never the user's code, has ended an attempt.
 import { randomUUID } from "node:crypto";
 import { buildLadder } from "../../lanes/capacity/ladder";
+import { withSampleZones } from "../../lanes/capacity/zones";
 import { attemptForRequest } from "../../lanes/lifecycle/request-id";
 import type { LaneId } from "../../lanes/names";
-import { isRetried } from "../../lanes/reasons";
-import { withSampleZones } from "../../lanes/request/request";
 import { resumeAfter } from "../../lanes/request/resume";
 import type { Observation } from "../../lanes/state/observe";
 import { LaneError } from "../../util/errors";
-import { withWarnings } from "../../util/warnings";
-import { wait, type PollResult } from "../inspect/poll";
-import { withOptions, type Outcome, type Session } from "../session";
+import { Deadline } from "../../util/waiting";
+import { warningOnce, type Warning } from "../../util/warnings";
+import type { PollResult } from "../inspect/poll";
+import { wait } from "../inspect/wait";
+import { withOptions, type Session } from "../session";
 import type { LaunchResult } from "./ladder-walk";
 import { launch } from "./launch";
+import { isLastRetry, shouldRetry, tryId } from "./retry-policy";
 
-const PASSING_WARNINGS = ["checkpoint_missing", "checkpoint_held_back", "checkpoint_not_copied"];
+const TEMPORARY_WARNINGS = ["checkpoint_missing", "checkpoint_held_back", "checkpoint_not_copied"];
 
 export const RUNNER_NOTICE =
   "Retries and plans advance only while this command runs. The VMs save and end by themselves either way.";
-
-/** Each try has a request id of its own, so that a rerun of the command walks through the same attempts. */
-export const tryId = (base: string, index: number): string => (index === 0 ? base : `${base}#${index}`);
 
 function onDemand(session: Session): Session {
   const standard = withOptions(session, { provisioningModel: "STANDARD" });
@@ -65,16 +64,16 @@ export interface WaitLimits {
   launchTimeout?: number;
 }
 
-type WaitedLaunch = Outcome<PollResult & { workload_dispatched: boolean; attempts: string[] }>;
+export type WaitedLaunch = PollResult & { workload_dispatched: boolean; attempts: string[] };
 
 /** `launch --wait`. Its warnings are those of all its tries. */
 export async function launchAndWait(session: Session, lane: LaneId, limits: WaitLimits): Promise<WaitedLaunch> {
-  const { result, exitCode, warnings } = await withWarnings(session, (own) => tryUntilVerdict(own, lane, limits));
+  const all: Warning[] = [];
+  const result = await tryUntilVerdict(warningOnce(session, all), lane, limits);
   // What a guest warned of and then withdrew, such as a checkpoint that was late, is left out.
-  const standing = warnings.filter(
-    ({ code }) => !PASSING_WARNINGS.includes(code) || result.warnings.some((each) => each.code === code),
-  );
-  return { result: { ...result, warnings: standing }, exitCode };
+  const stillHolds = ({ code }: Warning): boolean =>
+    !TEMPORARY_WARNINGS.includes(code) || result.warnings.some((each) => each.code === code);
+  return { ...result, warnings: all.filter(stillHolds) };
 }
 
 async function tryUntilVerdict(
@@ -85,42 +84,30 @@ async function tryUntilVerdict(
   const { retries, requestId = randomUUID() } = session.options;
   if (retries > 0) session.say(RUNNER_NOTICE);
   const earlier: Observation[] = [];
-  let waitUntil: number | undefined;
+  let deadline: Deadline | undefined;
   let dispatched = false;
-  for (let used = 0; ; used++) {
-    const isLast = used >= retries;
+  for (let index = 0; ; index++) {
+    const how = { isLast: isLastRetry(index, retries), limitSeconds: launchTimeout, resumesInterrupted: true };
     const launching =
-      retries > 0
-        ? launchTry(session, lane, requestId, earlier, {
-            isLast,
-            limitSeconds: launchTimeout,
-            resumesInterrupted: true,
-          })
-        : launch(session, lane, launchTimeout);
+      retries > 0 ? launchTry(session, lane, requestId, earlier, how) : launch(session, lane, launchTimeout);
+    const earlierIds = earlier.map(({ attemptId }) => attemptId);
     const launched = await launching.catch((error: unknown) => {
       if (!(error instanceof LaneError)) throw error;
-      if (!isLast && isRetried(error.reason)) return undefined;
-      throw error.with(
-        dispatched ? { workload_dispatched: true, attempts: earlier.map(({ attemptId }) => attemptId) } : {},
-      );
+      if (shouldRetry(error.reason, index, retries)) return undefined;
+      throw error.with(dispatched ? { workload_dispatched: true, attempts: earlierIds } : {});
     });
     if (launched) {
       const attemptId = launched.attempt_id;
       dispatched ||= launched.workload_dispatched;
-      if (timeout !== undefined) waitUntil ??= Date.now() + timeout * 1000;
-      const { result, exitCode } = await wait(
-        session,
-        { lane, attemptId },
-        waitUntil && Math.max(0, waitUntil - Date.now()) / 1000,
-      );
-      const attempts = [...earlier.map((seen) => seen.attemptId), attemptId];
-      if (isLast || !isRetried(result.reason))
-        return { result: { ...launched, ...result, workload_dispatched: dispatched, attempts }, exitCode };
+      if (timeout !== undefined) deadline ??= new Deadline(timeout);
+      const result = await wait(session, { lane, attemptId }, deadline?.left());
+      if (!shouldRetry(result.reason, index, retries))
+        return { ...launched, ...result, workload_dispatched: dispatched, attempts: [...earlierIds, attemptId] };
       const seen = await attemptForRequest(session, lane, tryId(requestId, earlier.length));
       if (seen) earlier.push(seen);
     }
     session.warn(
-      `${launched ? "The cloud ended the attempt" : "There was no capacity"}. Retry ${used + 1} of ${retries}.`,
+      `${launched ? "The cloud ended the attempt" : "There was no capacity"}. Retry ${index + 1} of ${retries}.`,
       "retrying",
     );
   }

@@ -2,20 +2,22 @@
 import pLimit from "p-limit";
 import { NO_GENERATION } from "../../cloud/storage";
 import { laneError } from "../../lanes/errors";
-import { recordPath } from "../../lanes/record/schemas";
+import { RECORD } from "../../lanes/record/objects";
+import type { GateDecision } from "../../lanes/record/schemas";
 import { observeLane } from "../../lanes/state/observe";
 import { epochSeconds } from "../../util/clock";
-import { exists, type Outcome, type Session } from "../session";
+import type { Session } from "../session";
+import { exists } from "../target";
 import { cancel } from "../teardown/teardown";
-import type { Plan } from "./read";
+import type { Plan } from "./document";
 import { reportPlan, type PlanResult } from "./report";
-import { cancellationPath, gateOf, PlanReader, readDecision, type GateDecision, type LaneState } from "./state";
+import { gateOf, PlanReader, type LaneState } from "./state";
 
 /** It reaches the next lane as a variable. */
 const NOTE_LIMIT = 8_000;
 
-export async function planStatus(session: Session, plan: Plan): Promise<Outcome<PlanResult>> {
-  return { result: reportPlan(plan, await new PlanReader(session, plan).readWithCancellation()).result };
+export async function planStatus(session: Session, plan: Plan): Promise<PlanResult> {
+  return reportPlan(plan, await new PlanReader(session, plan).readWithCancellation());
 }
 
 /** `name` may be a matrix's, for all its lanes that are at a gate. It may be left out when only one gate is open. */
@@ -25,7 +27,7 @@ export async function decideGate(
   name: string | undefined,
   decision: GateDecision["decision"],
   note: string,
-): Promise<Outcome<PlanResult>> {
+): Promise<PlanResult> {
   if (note.length > NOTE_LIMIT)
     throw laneError("invalid_settings", `--note may have ${NOTE_LIMIT} characters at most.`);
   const lanes = await new PlanReader(session, plan).read();
@@ -47,16 +49,15 @@ export async function decideGate(
   for (const { tries, verdict, planned } of chosen) {
     const seen = tries.at(-1);
     if (!seen) continue;
-    const wanted: GateDecision = {
-      format: 1,
+    const wanted = {
       decision,
       gate: gateOf(seen, verdict) ?? "",
       note,
       by,
       at: epochSeconds(),
     };
-    await session.cloud.bucket.writeJson(recordPath(seen.lane, seen.attemptId, "decision.json"), wanted, NO_GENERATION);
-    const stands = await readDecision(session, seen);
+    await RECORD.decision.write(session.cloud.bucket, seen, wanted, NO_GENERATION);
+    const stands = await RECORD.decision.read(session.cloud.bucket, seen);
     if (stands?.decision !== decision || stands.note !== note) {
       const advice =
         "A decision stands, since later lanes may have acted on it. After a rejection, `plan run --rerun-failed` runs the lane again.";
@@ -67,17 +68,17 @@ export async function decideGate(
 }
 
 /** The mark comes first, so that no runner starts anything more. */
-export async function cancelPlan(session: Session, plan: Plan): Promise<Outcome<PlanResult>> {
-  await session.cloud.bucket.writeJson(cancellationPath(plan), { format: 1, at: epochSeconds() });
-  const inTurn = pLimit(plan.maxParallel);
+export async function cancelPlan(session: Session, plan: Plan): Promise<PlanResult> {
+  await RECORD.planCancellation.write(session.cloud.bucket, plan, { at: epochSeconds() });
+  const limit = pLimit(plan.maxParallel);
   // By name, and not by the plan's own tries: a lane may have been edited since its VM was launched.
-  const views = await Promise.all(plan.lanes.map(({ lane }) => inTurn(() => observeLane(session, lane))));
+  const views = await Promise.all(plan.lanes.map(({ lane }) => limit(() => observeLane(session, lane))));
   const attempts = views
     .map(({ current }) => current)
     .filter(exists)
     .filter(({ teardown }) => !teardown);
   const ends = await Promise.allSettled(
-    attempts.map(({ lane, attemptId }) => inTurn(() => cancel(session, { lane, attemptId }))),
+    attempts.map(({ lane, attemptId }) => limit(() => cancel(session, { lane, attemptId }))),
   );
   for (const end of ends) if (end.status === "rejected") throw end.reason;
   return planStatus(session, plan);

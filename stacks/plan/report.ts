@@ -2,9 +2,7 @@ import { roundUsd } from "../../lanes/capacity/machines";
 import { laneFlags, stackName } from "../../lanes/names";
 import { latestStatus } from "../../lanes/state/observe";
 import { phaseName } from "../../lanes/state/phase-name";
-import { EXIT } from "../../util/errors";
-import type { Outcome } from "../session";
-import type { Plan } from "./read";
+import type { Plan } from "./document";
 import { gateOf, SUCCEEDED, type LaneState } from "./state";
 
 export interface PlanView {
@@ -13,8 +11,6 @@ export interface PlanView {
   /** Launches that this runner gave up on, by lane. They leave no record, so the next run tries them again. */
   refusals?: Map<string, { reason: string; message: string }>;
 }
-
-const EXIT_CODES = { done: EXIT.ok, gate: EXIT.gate, failed: EXIT.dead, cancelled: EXIT.dead, running: EXIT.tryAgain };
 
 // eslint-disable-next-line @typescript-eslint/explicit-function-return-type -- the literal is the type's definition
 function describeLane({ planned, state, tries, verdict, decision, spentUsd }: LaneState, { refusals }: PlanView) {
@@ -42,7 +38,7 @@ function describeLane({ planned, state, tries, verdict, decision, spentUsd }: La
   };
 }
 
-function statusOf({ lanes, cancelled, refusals }: PlanView): keyof typeof EXIT_CODES {
+function statusOf({ lanes, cancelled, refusals }: PlanView): PlanResult["status"] {
   const has = (name: string): boolean => lanes.some(({ state }) => state === name);
   const canStart = lanes.some(({ state, planned }) => state === "ready" && !refusals?.has(planned.name));
   if (lanes.every(({ state }) => SUCCEEDED.includes(state))) return "done";
@@ -52,7 +48,7 @@ function statusOf({ lanes, cancelled, refusals }: PlanView): keyof typeof EXIT_C
 }
 
 export type PlanResult = {
-  status: keyof typeof EXIT_CODES;
+  status: "done" | "gate" | "failed" | "cancelled" | "running";
   note: string | null;
   /** The lanes that wait for a decision. */
   gates: string[];
@@ -60,7 +56,7 @@ export type PlanResult = {
   lanes: ReturnType<typeof describeLane>[];
 };
 
-export function reportPlan(plan: Plan, view: PlanView): Required<Outcome<PlanResult>> {
+export function reportPlan(plan: Plan, view: PlanView): PlanResult {
   const status = statusOf(view);
   const lanes = view.lanes.map((lane) => describeLane(lane, view));
   const gates = view.lanes.filter(({ state }) => state === "gate").map(({ planned }) => planned.name);
@@ -83,5 +79,5 @@ export function reportPlan(plan: Plan, view: PlanView): Required<Outcome<PlanRes
     max_cost_usd: plan.maxCost ?? null,
     lanes,
   };
-  return { result, exitCode: EXIT_CODES[status] };
+  return result;
 }

@@ -1,31 +1,19 @@
 // Where a plan stands. It is read from the records each time: no runner keeps anything of its own.
 import pLimit from "p-limit";
-import { z } from "zod";
 import type { Context } from "../../lanes/context";
 import { attemptForRequest } from "../../lanes/lifecycle/request-id";
 import { stackName } from "../../lanes/names";
 import { isRetried } from "../../lanes/reasons";
-import { recordPath } from "../../lanes/record/schemas";
-import { workloadDigest } from "../../lanes/request/request";
+import { RECORD } from "../../lanes/record/objects";
+import type { GateDecision } from "../../lanes/record/schemas";
+import { workloadDigest } from "../../lanes/request/workload";
+import { overrideSettings, type Settings } from "../../lanes/settings/sources";
 import { costOf } from "../../lanes/state/cost";
 import { latestStatus, type Observation } from "../../lanes/state/observe";
 import { classify, isFinal, type Verdict } from "../../lanes/state/verdict";
-import { formatVersion } from "../../startup/contract/reports";
 import { PARALLEL_LANES } from "../fleet/scan";
-import { tryId } from "../launch/retries";
-import { withOptions, type Session } from "../session";
-import type { Plan, PlanLane } from "./read";
-
-/** `decision.json`, in the record of the attempt that raised the gate. It is written once. */
-export const decisionSchema = z.object({
-  format: formatVersion,
-  decision: z.enum(["approved", "rejected"]),
-  gate: z.string(),
-  note: z.string(),
-  by: z.string(),
-  at: z.number(),
-});
-export type GateDecision = z.infer<typeof decisionSchema>;
+import { shouldRetry, tryId } from "../launch/retry-policy";
+import type { Plan, PlanLane } from "./document";
 
 export type StateName =
   | "waiting" // for a lane that it needs
@@ -44,9 +32,9 @@ export interface LaneState {
   planned: PlanLane;
   state: StateName;
   /** With the outputs and decisions of its needs. */
-  session: Session;
+  settings: Settings;
   /** The first try's request id. */
-  base: string;
+  requestId: string;
   /** Oldest first. */
   tries: Observation[];
   verdict?: Verdict;
@@ -57,12 +45,8 @@ export interface LaneState {
 export const SUCCEEDED: StateName[] = ["done", "approved"];
 const MAY_STILL_SUCCEED: StateName[] = ["waiting", "ready", "running", "gate", "unsaved"];
 
-export const cancellationPath = ({ issue, name }: Plan): string => `plans/issue-${issue}/${name}/cancelled.json`;
-export const readDecision = ({ cloud }: Context, { lane, attemptId }: Observation): Promise<GateDecision | undefined> =>
-  cloud.bucket.readJson(recordPath(lane, attemptId, "decision.json"), decisionSchema);
-
-function withNeeds({ session }: PlanLane, needs: LaneState[]): Session {
-  if (needs.length === 0) return session;
+function withNeeds({ folder }: Plan, { settings }: PlanLane, needs: LaneState[]): Settings {
+  if (needs.length === 0) return settings;
   const sources = needs.map(({ planned, tries }) => [
     planned.name,
     `${stackName(planned.lane)}/${tries.at(-1)?.attemptId}`,
@@ -75,7 +59,7 @@ function withNeeds({ session }: PlanLane, needs: LaneState[]): Session {
           EPS_GATE_NOTES: JSON.stringify(Object.fromEntries(notes)),
         }
       : {};
-  return withOptions(session, { input: Object.fromEntries(sources) as unknown, env });
+  return overrideSettings(settings, { input: Object.fromEntries(sources) as unknown, env }, folder);
 }
 
 /** An invalid sentinel may have been meant as a gate, so it too holds the lanes that follow until someone decides. */
@@ -94,7 +78,11 @@ function stateOf(
   if (!verdict) return "ready";
   if (!isFinal(verdict)) return "running";
   if (verdict.status === "dead")
-    return !isRetried(verdict.reason) ? "failed" : tries.length <= retries ? "ready" : "lost";
+    return shouldRetry(verdict.reason, tries.length - 1, retries)
+      ? "ready"
+      : isRetried(verdict.reason)
+        ? "lost"
+        : "failed";
   if (decision?.decision === "rejected") return "rejected";
   if (verdict.unsaved) return "unsaved";
   return gateOf(tries.at(-1), verdict) === undefined ? "done" : (decision?.decision ?? "gate");
@@ -102,8 +90,8 @@ function stateOf(
 
 /** Reads a plan's lanes. It remembers only attempts that can no longer change. */
 export class PlanReader {
-  private readonly settled = new Map<string, Observation>();
-  private readonly inTurn = pLimit(PARALLEL_LANES);
+  private readonly unchanging = new Map<string, Observation>();
+  private readonly limit = pLimit(PARALLEL_LANES);
 
   constructor(
     private readonly context: Context,
@@ -116,47 +104,57 @@ export class PlanReader {
       const needs = Promise.all(planned.needs.map((name) => states.get(name) as Promise<LaneState>));
       states.set(
         planned.name,
-        needs.then((found) => this.inTurn(() => this.readLane(planned, found))),
+        needs.then((found) => this.limit(() => this.readLane(planned, found))),
       );
     }
     return Promise.all(states.values());
   }
 
   async readWithCancellation(): Promise<{ lanes: LaneState[]; cancelled: boolean }> {
-    const [lanes, mark] = await Promise.all([this.read(), this.context.cloud.bucket.read(cancellationPath(this.plan))]);
+    const [lanes, mark] = await Promise.all([
+      this.read(),
+      RECORD.planCancellation.read(this.context.cloud.bucket, this.plan),
+    ]);
     return { lanes, cancelled: mark !== undefined };
   }
 
-  private async readTry({ lane }: PlanLane, id: string): Promise<Observation | undefined> {
-    const key = `${stackName(lane)} ${id}`;
-    const seen = this.settled.get(key) ?? (await attemptForRequest(this.context, lane, id));
-    if (seen?.teardown && !classify(seen).unsaved) this.settled.set(key, seen);
-    return seen;
+  private async readTries({ lane }: PlanLane, requestId: string): Promise<Observation[]> {
+    const tries: Observation[] = [];
+    for (;;) {
+      const id = tryId(requestId, tries.length);
+      const key = `${stackName(lane)} ${id}`;
+      const seen = this.unchanging.get(key) ?? (await attemptForRequest(this.context, lane, id));
+      if (!seen) return tries;
+      if (seen.teardown && !classify(seen).unsaved) this.unchanging.set(key, seen);
+      tries.push(seen);
+    }
   }
 
   private async readLane(planned: PlanLane, needs: LaneState[]): Promise<LaneState> {
-    const idle = { planned, session: planned.session, base: "", tries: [], spentUsd: 0 };
+    const idle = { planned, settings: planned.settings, requestId: "", tries: [], spentUsd: 0 };
     const open = needs.filter(({ state }) => !SUCCEEDED.includes(state));
     if (open.length > 0)
       return { ...idle, state: open.every(({ state }) => MAY_STILL_SUCCEED.includes(state)) ? "waiting" : "skipped" };
-    const session = withNeeds(planned, needs);
+    const settings = withNeeds(this.plan, planned, needs);
     // Without the code, which moves on while a plan runs. A changed command, or new inputs, make it a new lane.
-    const base = `plan/${this.plan.name}/${workloadDigest({ options: session.options, code: { kind: "empty" } })}`;
-    const tries: Observation[] = [];
-    for (let seen; (seen = await this.readTry(planned, tryId(base, tries.length)));) tries.push(seen);
+    const requestId = `plan/${this.plan.name}/${workloadDigest({ options: settings.options, code: { kind: "empty" } })}`;
+    const tries = await this.readTries(planned, requestId);
     const last = tries.at(-1);
     const verdict = last && classify(last);
-    const decision = last && gateOf(last, verdict) !== undefined ? await readDecision(this.context, last) : undefined;
-    const spentUsd = tries.reduce((sum, seen) => sum + (costOf(seen, session.options.prices).usd?.total ?? 0), 0);
+    const decision =
+      last && gateOf(last, verdict) !== undefined
+        ? await RECORD.decision.read(this.context.cloud.bucket, last)
+        : undefined;
+    const spentUsd = tries.reduce((sum, seen) => sum + (costOf(seen, settings.options.prices).usd?.total ?? 0), 0);
     return {
       planned,
-      session,
-      base,
+      settings,
+      requestId,
       tries,
       verdict,
       decision,
       spentUsd,
-      state: stateOf(tries, verdict, decision, session.options.retries),
+      state: stateOf(tries, verdict, decision, settings.options.retries),
     };
   }
 }

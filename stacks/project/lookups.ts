@@ -3,6 +3,7 @@ import { endpointsFrom } from "../../cloud/endpoints";
 import { Project } from "../../cloud/project";
 import { HOME_REGION } from "../../lanes/capacity/machines";
 import type { Context } from "../../lanes/context";
+import { regionOf, regionOfSubnet } from "../../lanes/names";
 import type { Options } from "../../lanes/settings/options";
 
 export const projectOf = ({ env, site, cloud }: Context): Project =>
@@ -11,14 +12,10 @@ export const projectOf = ({ env, site, cloud }: Context): Project =>
 export const catalogOf = ({ env, site, cloud }: Context): ComputeCatalog =>
   new ComputeCatalog(endpointsFrom(env).compute, site.project, cloud.credentials);
 
-export const regionOfZone = (zone: string): string => zone.slice(0, -2);
-export const regionOfSubnet = (subnet: string | undefined): string | undefined =>
-  /regions\/([^/]+)/.exec(subnet ?? "")?.[1];
-
 /** Where the ladder may put a VM. A subnet's path confines it to one region. */
 export function regionsOf({ subnet, zone }: Pick<Options, "subnet" | "zone">): string[] {
   const confined = regionOfSubnet(subnet);
-  return confined ? [confined] : [...new Set(zone?.map(regionOfZone) ?? [HOME_REGION])];
+  return confined ? [confined] : [...new Set(zone?.map(regionOf) ?? [HOME_REGION])];
 }
 
 /** A name, a partial path or a URL, as a path from `projects/`. `folder` is where a bare name lies. */

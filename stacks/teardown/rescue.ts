@@ -1,25 +1,25 @@
 // Finishes a failed save: boots a copy of the kept disk on a small machine, whose guest saves and runs nothing.
 import { isStopped, type Instance } from "../../cloud/compute-resources";
 import { CloudError } from "../../cloud/http";
-import { SCOPES } from "../../lanes/component/vm";
+import { describeMachine } from "../../lanes/capacity/machines";
+import { fromSettings, insertBody, type Vm } from "../../lanes/component/vm";
 import { laneError } from "../../lanes/errors";
 import { storeSecrets } from "../../lanes/lifecycle/claim";
 import { savingSeconds } from "../../lanes/lifecycle/decision";
 import { deleteVm, release, removeSecrets, stopVm } from "../../lanes/lifecycle/release";
-import { attemptLabels, LABEL, laneFlags, regionOf, rescueName, snapshotName, stackName } from "../../lanes/names";
+import { snapshotAttempt } from "../../lanes/lifecycle/snapshot";
+import { attemptLabels, LABEL, laneFlags, rescueName, snapshotName, stackName } from "../../lanes/names";
 import type { Spec } from "../../lanes/record/schemas";
 import { readSecrets } from "../../lanes/request/secrets";
 import { readAttributes } from "../../lanes/state/attributes";
-import { snapshotAttempt } from "../../lanes/state/kept-disk";
 import { observeOne, type Observation } from "../../lanes/state/observe";
-import type { Summary } from "../../lanes/state/summary";
+import { summaryOf, type Summary } from "../../lanes/state/summary";
 import { classify, isFinal } from "../../lanes/state/verdict";
 import { guestMetadata } from "../../startup/script";
-import { epochSeconds } from "../../util/clock";
 import { TOOL_VERSION } from "../../util/package";
-import { pause } from "../../util/surroundings";
-import { summaryOf } from "../inspect/poll";
-import { observeTarget, type Outcome, type Session, type Target } from "../session";
+import { backoff, Deadline, pollUntil } from "../../util/waiting";
+import type { Session } from "../session";
+import { observeTarget, type Target } from "../target";
 
 const MACHINE_TYPE = "e2-standard-2";
 const DEFAULT_SAVE_SECONDS = 1_800;
@@ -45,37 +45,19 @@ function rescueVm(
     rescue: true,
     seconds,
   });
-  const labels = { ...options.labels, ...attemptLabels(seen.lane, seen.attemptId), [LABEL.rescue]: "true" };
-  const path = (name: string | undefined, folder: string): string | undefined =>
-    name && !name.includes("/") ? `${folder}/${name}` : name;
-  return {
+  const vm: Vm = {
+    ...fromSettings(options, { ...attemptLabels(seen.lane, seen.attemptId), [LABEL.rescue]: "true" }),
+    project: site.project,
     name: rescueName(seen.attemptId),
-    machineType: `zones/${spec.zone}/machineTypes/${MACHINE_TYPE}`,
-    labels,
-    tags: { items: options.tags },
-    metadata: { items: Object.entries(metadata).map(([key, value]) => ({ key, value })) },
-    disks: [
-      {
-        boot: true,
-        autoDelete: true,
-        initializeParams: {
-          diskType: `zones/${spec.zone}/diskTypes/${diskType}`,
-          sourceSnapshot: `global/snapshots/${snapshotName(seen.attemptId)}`,
-          labels,
-        },
-      },
-    ],
-    networkInterfaces: [
-      {
-        network: path(options.network ?? (options.subnet ? undefined : "default"), "global/networks"),
-        subnetwork: path(options.subnet, `regions/${regionOf(spec.zone)}/subnetworks`),
-        accessConfigs: options.externalIp ? [{ type: "ONE_TO_ONE_NAT" }] : [],
-      },
-    ],
-    serviceAccounts: [{ email: options.serviceAccount ?? "default", scopes: SCOPES }],
+    zone: spec.zone,
+    machine: describeMachine(MACHINE_TYPE),
+    model: "STANDARD",
+    bootDisk: { type: diskType, snapshot: snapshotName(seen.attemptId) },
+    maxRunSeconds: maxRun,
     // Its disk is only a copy, so it may go with the machine.
-    scheduling: { automaticRestart: false, maxRunDuration: { seconds: maxRun }, instanceTerminationAction: "DELETE" },
+    terminationAction: "DELETE",
   };
+  return insertBody(vm, metadata);
 }
 
 async function startRescue(session: Session, seen: Observation, spec: Spec, saveSeconds: number): Promise<void> {
@@ -99,24 +81,25 @@ async function startRescue(session: Session, seen: Observation, spec: Spec, save
   });
 }
 
+/** Returns the rescue's VM, if it is still there once it has saved or its time is up. */
 async function awaitEnd(
   session: Session,
   place: { zone: string; name: string },
   seconds: number,
 ): Promise<Instance | undefined> {
-  const limit = epochSeconds() + seconds;
-  for (let pauseMs = 300; ; pauseMs = Math.min(pauseMs * 1.1, 10_000)) {
+  const read = async (): Promise<{ vm?: Instance; hasEnded: boolean }> => {
     const vm = await session.cloud.compute.findInstance(place);
-    if (!vm || isStopped(vm.status) || epochSeconds() > limit) return vm;
+    if (!vm || isStopped(vm.status)) return { vm, hasEnded: true };
     const { phase, persist } = await readAttributes(session, vm);
-    if (persist && persist !== "attempted" && phase !== "saving") return vm;
-    await pause(session, pauseMs);
-  }
+    return { vm, hasEnded: Boolean(persist) && persist !== "attempted" && phase !== "saving" };
+  };
+  const polling = { deadline: new Deadline(seconds), interval: backoff(0.3, 10, 1 / 10), signal: session.signal };
+  return (await pollUntil({ read, isDone: ({ hasEnded }) => hasEnded, ...polling })).vm;
 }
 
 export type RescueResult = Summary & { rescued: boolean };
 
-export async function rescue(session: Session, target: Target): Promise<Outcome<RescueResult>> {
+export async function rescue(session: Session, target: Target): Promise<RescueResult> {
   const { compute } = session.cloud;
   const seen = await observeTarget(session, target);
   const { lane, attemptId, spec } = seen;
@@ -145,7 +128,5 @@ export async function rescue(session: Session, target: Target): Promise<Outcome<
   }
   if (after.instance) await release(session, lane, attemptId, session.options);
   await compute.deleteSnapshot(snapshotName(attemptId));
-  return {
-    result: { ...(await summaryOf(session, await observeOne(session, lane, attemptId))), rescued: verdict.unsaved },
-  };
+  return { ...(await summaryOf(session, await observeOne(session, lane, attemptId))), rescued: verdict.unsaved };
 }

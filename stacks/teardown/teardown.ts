@@ -2,17 +2,14 @@
 import { asLaneError, laneError } from "../../lanes/errors";
 import { drain, release } from "../../lanes/lifecycle/release";
 import { laneFlags, snapshotName, stackName, type LaneId } from "../../lanes/names";
-import type { Reason } from "../../lanes/reasons";
-import { recordPath } from "../../lanes/record/schemas";
 import { observeLane, observeOne, sentinelsOf, type Observation } from "../../lanes/state/observe";
-import type { Summary } from "../../lanes/state/summary";
+import { summaryOf, type Summary } from "../../lanes/state/summary";
 import { classify, isFinal } from "../../lanes/state/verdict";
-import { manifestSchema } from "../../startup/contract/reports";
-import { LaneError } from "../../util/errors";
 import { finalizeHandle } from "../compat/handle";
-import { Stack } from "../engine/stack";
-import { summaryOf } from "../inspect/poll";
-import { exists, observeTarget, unknownTargetError, type Session, type Target } from "../session";
+import { destroyStack } from "../engine/stack";
+import type { Session } from "../session";
+import { exists, observeTarget, unknownTargetError, type Target } from "../target";
+import { unverified, verify } from "./verify";
 
 export interface TeardownTarget extends Target {
   handleFile?: string;
@@ -29,9 +26,7 @@ export type TeardownResult = Partial<Omit<Summary, "attempt_id">> & {
 
 async function removeStack(session: Session, lane: LaneId): Promise<boolean> {
   try {
-    return await (
-      await Stack.open(session, lane)
-    ).destroy({ LANES_DISCARD_EVIDENCE: String(session.options.discardEvidence) });
+    return await destroyStack(session, lane, { LANES_DISCARD_EVIDENCE: String(session.options.discardEvidence) });
   } catch (error) {
     const known = asLaneError(error);
     if (!known) throw error;
@@ -90,53 +85,6 @@ async function withAttempt(
     pod_name: lease.instanceName,
     ...removed,
   };
-}
-
-function unverified(reason: Reason, problem: string, seen: Observation): LaneError {
-  const fields = { phase: "confirm_artifacts", attempt_id: seen.attemptId };
-  return laneError(reason, `Nothing was deleted: ${problem}`, { fields });
-}
-
-async function verify({ cloud, options }: Session, seen: Observation): Promise<void> {
-  const { lane, attemptId } = seen;
-  const verdict = classify(seen);
-  const flags = laneFlags(lane);
-  if (!isFinal(verdict))
-    throw unverified(
-      "confirm_artifacts_failed",
-      `${stackName(lane)} has not ended. Run \`lanes wait ${flags}\`, or \`lanes cancel\`.`,
-      seen,
-    );
-  if (verdict.unsaved && seen.instance && !options.discardEvidence) {
-    const ways =
-      "Or pass --skip-confirm-artifacts to keep the disk as a snapshot, or --discard-evidence to give it up.";
-    throw unverified(
-      "upload_verification_failed",
-      `the disk holds evidence that is not saved. Run \`lanes rescue ${flags}\`. ${ways}`,
-      seen,
-    );
-  }
-  const [absent] =
-    verdict.status === "done" || verdict.reason === "missing_outputs" ? (verdict.ending?.unmatchedOutputs ?? []) : [];
-  if (absent)
-    throw unverified(
-      "confirm_artifacts_failed",
-      `nothing matched --output ${absent}. Pass --skip-confirm-artifacts to go on.`,
-      seen,
-    );
-  const record = recordPath(lane, attemptId);
-  const { files = [] } = (await cloud.bucket.readJson(`${record}manifest.json`, manifestSchema)) ?? {};
-  const listings = await Promise.all(
-    [...new Set(files.map((file) => file.record ?? record))].map((each) => cloud.bucket.listWithChecksums(each)),
-  );
-  const checksums = new Map(listings.flat().map(({ name, md5Hash }) => [name, md5Hash]));
-  const damaged = files.find((file) => checksums.get((file.record ?? record) + file.object) !== file.objectMd5);
-  if (damaged)
-    throw unverified(
-      "upload_verification_failed",
-      `${damaged.path} is missing from the record, or has changed. Pass --skip-confirm-artifacts to go on.`,
-      seen,
-    );
 }
 
 export function finalize(session: Session, target: TeardownTarget, skipConfirm: boolean): Promise<TeardownResult> {

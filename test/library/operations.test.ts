@@ -1,4 +1,3 @@
-import { spawnSync } from "node:child_process";
 import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect } from "chai";
@@ -111,14 +110,5 @@ describe("the library's operations", () => {
     const declared = /type DurationKey =([^;]*);/.exec(readFileSync(join(ROOT, "library/inputs.ts"), "utf8"))[1];
     expect(declared.match(/\w+/g)).to.have.members(OPTION_KEYS.filter((key) => infoOf(key).placeholder === "duration"));
     expect(ONE_OFF_KEYS).to.have.members(OPTION_KEYS.filter((key) => infoOf(key).once));
-  });
-
-  it("keep a deadline through a garbage collection", () => {
-    const script = `
-      require(process.argv[1]).deadlines(new AbortController().signal).until(100).onabort = () => process.exit(7);
-      setTimeout(gc, 10);
-      setTimeout(() => undefined, 10_000);`;
-    const args = ["--expose-gc", "-e", script, join(ROOT, "dist/stacks/deadlines.js")];
-    expect(spawnSync(process.execPath, args).status).to.equal(7);
   });
 });

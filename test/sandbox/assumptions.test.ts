@@ -1,15 +1,15 @@
 // Where a service is stricter than it first looks. docs/assumptions.md has the sources.
 import { expect } from "chai";
 import { Credentials } from "../../cloud/credentials";
-import { instanceArgs } from "../../lanes/component/vm";
 import { buildLadder } from "../../lanes/capacity/ladder";
+import { withZones } from "../../lanes/capacity/zones";
+import { attemptVm, instanceArgs } from "../../lanes/component/vm";
 import { optionsSchema } from "../../lanes/settings/options";
-import { withZones } from "../../lanes/request/request";
-import { checkQuota } from "../../stacks/project/doctor/quota";
-import { rescue } from "../../stacks/teardown/rescue";
-import { catalogOf } from "../../stacks/project/lookups";
-import { findMissing } from "../../stacks/project/init/changes";
 import { checkInsert, insertSchema } from "../../sandbox/compute/rules";
+import { checkQuota } from "../../stacks/project/doctor/quota";
+import { findMissing } from "../../stacks/project/init/changes";
+import { catalogOf } from "../../stacks/project/lookups";
+import { rescue } from "../../stacks/teardown/rescue";
 import { bootGuest, insertBody } from "../support/guest";
 import { scenario } from "../support/scenario";
 
@@ -26,7 +26,7 @@ describe("what Lanes assumes of the services", () => {
       for (const { machine, model, zone } of buildLadder(options)) {
         const guest = { attemptId: "att", seconds: { maxRun: 3600 } };
         const spec = { machineType, provisioningModel: model, owner: "you", guest };
-        const { scheduling, bootDisk, scratchDisks } = instanceArgs(LANE, spec, machine, options);
+        const { scheduling, bootDisk, scratchDisks } = instanceArgs(attemptVm(LANE, spec, machine, options));
         const disks = [
           { initializeParams: { diskType: bootDisk.initializeParams.type } },
           ...scratchDisks.map(() => ({ type: "SCRATCH" })),
@@ -91,7 +91,7 @@ describe("what Lanes assumes of the services", () => {
     await rig.ended();
     await rig.fault("clear");
     await rig.fault("quota", { count: 1 });
-    expect((await rescue(rig.session, { lane: LANE })).result).to.include({ persist: "ok" });
+    expect(await rescue(rig.session, { lane: LANE })).to.include({ persist: "ok" });
     const asked = rig.events("insert").map(({ body }) => body.disks[0].initializeParams.diskType.replace(/.*\//, ""));
     expect(asked).to.deep.equal(["pd-ssd", "pd-balanced", "pd-standard"]);
   });

@@ -3,7 +3,7 @@ import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { expect } from "chai";
 import { acknowledge } from "../../lanes/lifecycle/claim";
-import { leasePath } from "../../lanes/record/schemas";
+import { RECORD } from "../../lanes/record/objects";
 import { guestMetadata } from "../../startup/script";
 import { bootGuest, insertBody, metadataItems, runGuest, sentinel } from "../support/guest";
 import { Rig } from "../support/rig";
@@ -127,8 +127,8 @@ describe("the guest at work", () => {
   scenario("a guest whose lane has been taken runs nothing", async (rig) => {
     await rig.fault("metadata-error", { path: "eps-attempt-id" });
     const vm = await bootGuest(rig, `touch ${rig.folder}/ran`);
-    const lease = JSON.parse((await rig.bucket.read(leasePath({ issue: 7 }))).body);
-    await rig.bucket.writeJson(leasePath({ issue: 7 }), { ...lease, attemptId: "att-another" });
+    const lease = JSON.parse((await rig.bucket.read(RECORD.lease.path({ issue: 7 }))).body);
+    await rig.bucket.writeJson(RECORD.lease.path({ issue: 7 }), { ...lease, attemptId: "att-another" });
     await rig.fault("clear");
     await rig.event("delete");
     expect(await rig.poll("issue-7", vm.attemptId)).to.include({ reason: "superseded" });

@@ -1,11 +1,13 @@
 // Starts a lane without the engine, for tests that are about the guest. The lease, the spec and the script are real.
-import { acknowledge, claim } from "../../lanes/lifecycle/claim";
-import { instanceArgs } from "../../lanes/component/vm";
 import { buildLadder } from "../../lanes/capacity/ladder";
+import { attemptVm, insertBody as bodyOfVm } from "../../lanes/component/vm";
+import { acknowledge, claim } from "../../lanes/lifecycle/claim";
 import { parseStackName } from "../../lanes/names";
+import { readLease } from "../../lanes/record/lease";
+import { uploadCode } from "../../lanes/request/code";
+import { resolveRequest } from "../../lanes/request/resolve";
+import { newSpec } from "../../lanes/request/spec";
 import { optionsSchema } from "../../lanes/settings/options";
-import { readLease } from "../../lanes/record/schemas";
-import { newSpec, resolveRequest, uploadCode } from "../../lanes/request/request";
 import { guestMetadata } from "../../startup/script";
 import type { Rig } from "./rig";
 
@@ -52,25 +54,8 @@ export async function bootGuest(
     launchSeconds: 0,
   };
   await claim(rig.session, lane, wanted, options);
-  const { labels, scheduling, serviceAccount, bootDisk, scratchDisks } = instanceArgs(
-    lane,
-    spec,
-    rung.machine,
-    options,
-  );
-  const serviceAccounts = [{ ...serviceAccount, email: "default" }];
-  const { image: sourceImage, size: diskSizeGb, type } = bootDisk.initializeParams;
-  const diskType = `zones/${spec.zone}/diskTypes/${type}`;
-  const boot = { boot: true, autoDelete: true, initializeParams: { sourceImage, diskSizeGb, diskType, labels } };
-  const body = {
-    disks: [boot, ...scratchDisks.map((disk) => ({ ...disk, type: "SCRATCH" }))],
-    machineType: spec.machineType,
-    labels,
-    scheduling,
-    serviceAccounts,
-    metadata: metadataItems(guestMetadata(spec.guest)),
-  };
-  await rig.compute.insertInstance(spec.zone, insertBody(spec.instanceName, body));
+  const vm = attemptVm(lane, spec, rung.machine, options);
+  await rig.compute.insertInstance(spec.zone, bodyOfVm(vm, guestMetadata(spec.guest)));
   const place = { zone: spec.zone, name: spec.instanceName };
   const { id } = await rig.compute.findInstance(place);
   if (acknowledged) await acknowledge(rig.session, lane, attemptId, id);

@@ -3,7 +3,7 @@ import { execFileSync } from "node:child_process";
 import { mkdirSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { dirname, join } from "node:path";
-import { resolveRequest } from "../../lanes/request/request";
+import { resolveRequest } from "../../lanes/request/resolve";
 import { optionsSchema } from "../../lanes/settings/options";
 import { BASE_ENV } from "./processes";
 import { pathWithLfs } from "./python";

@@ -9,12 +9,13 @@ import { injectFault, startSandbox, stopSandbox } from "../../dist/sandbox/contr
 import { connect } from "../../lanes/context";
 import { parseStackName } from "../../lanes/names";
 import { optionsSchema } from "../../lanes/settings/options";
+import { findSandboxToolchain } from "../../library/sandbox/toolchain";
 import { BUCKET, clientEnvironment, PROJECT } from "../../sandbox/address";
-import { findToolchain, pathWith } from "../../stacks/engine/toolchain";
+import { pathWith } from "../../stacks/engine/toolchain";
 import { fetchRecord } from "../../stacks/inspect/fetch";
 import { poll } from "../../stacks/inspect/poll";
 import { diagnostics, readEvents, readSerial } from "./ledger";
-import { BASE_ENV, CLI, ROOT, start } from "./processes";
+import { BASE_ENV, CLI, start } from "./processes";
 import { Pulumi } from "./pulumi";
 import { until } from "./until";
 
@@ -38,11 +39,7 @@ export class Rig {
   static async create(sandboxEnv = {}) {
     const rig = new Rig();
     mkdirSync(rig.cwd);
-    rig.toolchain = await findToolchain({
-      env: rig.env,
-      say: console.error,
-      adapters: join(ROOT, "dist/sandbox/adapters"),
-    });
+    rig.toolchain = await findSandboxToolchain({ env: rig.env, say: console.error });
     rig.address = await startSandbox(rig.sandbox, { ...rig.env, ...sandboxEnv });
     const env = { ...rig.env, ...clientEnvironment(rig.sandbox, rig.address) };
     const surroundings = { folder: rig.cwd, env, say: () => undefined, warn: (message) => rig.warnings.push(message) };
@@ -165,7 +162,7 @@ export class Rig {
 
   async fetch(stack = "issue-7", attemptId?: string, from = "record") {
     const to = mkdtempSync(join(this.folder, "fetched-"));
-    const { result } = await fetchRecord(this.session, { lane: parseStackName(stack), attemptId }, to, from);
+    const result = await fetchRecord(this.session, { lane: parseStackName(stack), attemptId }, to, from);
     const read = (path: string) => readFileSync(join(to, path), "utf8");
     return {
       ...result,

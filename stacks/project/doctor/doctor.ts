@@ -1,7 +1,6 @@
 import { randomBytes } from "node:crypto";
-import { REASONS } from "../../../lanes/reasons";
 import { LaneError } from "../../../util/errors";
-import type { Outcome, Session } from "../../session";
+import type { Session } from "../../session";
 import { stateBucketOf } from "../needs";
 import {
   backendOf,
@@ -82,14 +81,14 @@ async function checkIntent(
   container?: string,
 ): Promise<Check[]> {
   const all = (finding: Finding): Check[] => INTENT_CHECKS.map((name) => ({ name, ...finding }));
-  const unwell =
+  const failing =
     namesWith(earlier, "fail") ||
     namesWith(
       earlier.filter(({ name }) => SMOKE_CHECKS.includes(name)),
       "unknown",
     );
-  if (unwell) return all(blockedBy(unwell));
-  if (session.interrupted()) return all(unknown("The command was interrupted.", "Run this command again."));
+  if (failing) return all(blockedBy(failing));
+  if (session.signal?.aborted) return all(unknown("The command was interrupted.", "Run this command again."));
   if (price.worst_case_cost_usd === null)
     return all(
       unknown(`Not checked, because the price of ${price.machine_type} is not known.`, "Add it to the setting prices."),
@@ -99,7 +98,7 @@ async function checkIntent(
 
 export interface DoctorChoices {
   smoke: boolean;
-  /** Whether the smoke test covers the intent's machine. An intent that only stands in the settings is no such wish. */
+  /** Whether the smoke test covers the intent's machine. An intent that only stands in lanes.yaml does not ask for that. */
   onIntent: boolean;
   container?: string;
 }
@@ -114,7 +113,16 @@ function priceOf(session: Session, { smoke }: DoctorChoices): SmokePrice | undef
   }
 }
 
-export async function doctor(session: Session, choices: DoctorChoices): Promise<Outcome> {
+export interface DoctorResult {
+  ok: boolean;
+  project: string;
+  checks: Check[];
+  smoke_price?: SmokePrice;
+  reason?: "checks_failed" | "checks_unknown";
+  note?: string;
+}
+
+export async function doctor(session: Session, choices: DoctorChoices): Promise<DoctorResult> {
   const price = choices.onIntent ? priceOf(session, choices) : undefined;
   if (price) session.say(price.note);
   const run = randomBytes(4).toString("hex");
@@ -128,8 +136,8 @@ export async function doctor(session: Session, choices: DoctorChoices): Promise<
     checks,
     ...(price ? { smoke_price: price } : {}),
   };
-  if (result.ok) return { result };
+  if (result.ok) return result;
   const note = [failed && `Failed: ${failed}.`, unsure && `Could not be checked: ${unsure}.`, "Each has its mend."];
   const reason = failed ? "checks_failed" : "checks_unknown";
-  return { result: { ...result, reason, note: note.filter(Boolean).join(" ") }, exitCode: REASONS[reason].exitCode };
+  return { ...result, reason, note: note.filter(Boolean).join(" ") };
 }

@@ -1,8 +1,9 @@
 // Whether a VM gets a subnet, and a way from there to Google's APIs.
 import type { Subnet } from "../../../cloud/compute-catalog";
 import { HOME_REGION } from "../../../lanes/capacity/machines";
+import { regionOf, regionOfSubnet } from "../../../lanes/names";
 import type { Session } from "../../session";
-import { catalogOf, fullPath, regionOfSubnet, regionOfZone, regionsOf } from "../lookups";
+import { catalogOf, fullPath, regionsOf } from "../lookups";
 import { subnetPermissions } from "../needs";
 import { lacking } from "./access";
 import { combine, fail, ok, orUnknown, unknown, type Finding } from "./check";
@@ -46,7 +47,7 @@ export function checkSubnet(session: Session, member: string): Promise<Finding> 
   return inEachRegion(session, async (subnet) => {
     if ("status" in subnet) return subnet;
     const region = String(regionOfSubnet(subnet.selfLink));
-    if (!(zone?.map(regionOfZone) ?? [HOME_REGION]).includes(region))
+    if (!(zone?.map(regionOf) ?? [HOME_REGION]).includes(region))
       return fail(`The subnet is in ${region}, but none of the zones is.`, `Set zone to zones of ${region}.`);
     const wanted = subnetPermissions(externalIp);
     const absent = lacking(wanted, await catalogOf(session).heldOnSubnet(subnet, wanted));

@@ -1,9 +1,10 @@
 import type { Quota } from "../../../cloud/compute-catalog";
 import { buildLadder, diskGb, type Rung } from "../../../lanes/capacity/ladder";
 import { bootDiskType, type Machine } from "../../../lanes/capacity/machines";
+import { regionOf } from "../../../lanes/names";
 import type { Options } from "../../../lanes/settings/options";
 import type { Session } from "../../session";
-import { catalogOf, regionOfZone } from "../lookups";
+import { catalogOf } from "../lookups";
 import { combine, fail, ok, unknown, warn, type Finding } from "./check";
 
 const GPU_MODELS: Record<string, string> = {
@@ -47,7 +48,7 @@ function demandOf({ machine, model }: Rung, options: Options, quotas: Quota[]): 
 }
 
 function judge(rung: Rung, options: Options, quotas: Quota[]): Finding {
-  const region = regionOfZone(rung.zone);
+  const region = regionOf(rung.zone);
   const what = `${rung.machine.machineType} (${rung.model}) in ${region}`;
   const page = `https://console.cloud.google.com/iam-admin/quotas?project=${options.project}`;
   const findings = demandOf(rung, options, quotas).map(([metric, amount]) => {
@@ -71,12 +72,12 @@ export async function checkQuota(session: Session): Promise<Finding> {
   const catalog = catalogOf(session);
   const { quotas: overall } = await catalog.project();
   const byRegion = new Map<string, Quota[]>();
-  for (const region of new Set(ladder.map(({ zone }) => regionOfZone(zone)))) {
+  for (const region of new Set(ladder.map(({ zone }) => regionOf(zone)))) {
     const found = await catalog.findRegion(region);
     if (!found) return fail(`There is no region ${region}.`, "Mend the setting zone.");
     byRegion.set(region, [...found.quotas, ...overall]);
   }
-  const findings = ladder.map((rung) => judge(rung, options, byRegion.get(regionOfZone(rung.zone)) ?? []));
+  const findings = ladder.map((rung) => judge(rung, options, byRegion.get(regionOf(rung.zone)) ?? []));
   const best = findings.find(({ status }) => status === "ok") ?? findings.find(({ status }) => status === "unknown");
   if (!best || isChosen) return best ?? combine(findings);
   const hasGpus =

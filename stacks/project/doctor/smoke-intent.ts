@@ -3,10 +3,10 @@ import { createHash } from "node:crypto";
 import { existsSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { buildLadder } from "../../../lanes/capacity/ladder";
+import { withSampleZones } from "../../../lanes/capacity/zones";
 import { asLaneError } from "../../../lanes/errors";
 import { laneFlags, type LaneId } from "../../../lanes/names";
 import { isRetried } from "../../../lanes/reasons";
-import { withSampleZones } from "../../../lanes/request/request";
 import type { OptionKey } from "../../../lanes/settings/options";
 import { EXIT } from "../../../util/errors";
 import { inWorkspace } from "../../engine/workspace";
@@ -32,7 +32,7 @@ import {
   inFolder,
   messageOf,
   NOT_DELETED,
-  pollUntil,
+  pollLane,
   pollUntilDeleted,
   smokeLane,
   smokeSession,
@@ -94,13 +94,8 @@ interface Trial {
 
 async function checkPoweroff(session: Session, lane: LaneId, ended: PollResult): Promise<Finding> {
   const unseen = unknown("The VM's poweroff was not seen.", AGAIN);
-  const off = await pollUntil(
-    session,
-    lane,
-    POWEROFF_SECONDS * 1000,
-    (now) => now.ok && now.instance_status !== "RUNNING",
-  );
-  if (!off.ok || session.interrupted()) return unseen;
+  const off = await pollLane(session, lane, POWEROFF_SECONDS, (now) => now.ok && now.instance_status !== "RUNNING");
+  if (!off.ok || session.signal?.aborted) return unseen;
   if (off.instance_status === "RUNNING")
     return fail(
       `The VM was still running ${POWEROFF_SECONDS} s after its lane had ended, so each lane would bill until its run limit.`,
@@ -109,7 +104,7 @@ async function checkPoweroff(session: Session, lane: LaneId, ended: PollResult):
   if (ended.persist !== "ok") return ok("The VM powered off by itself, and kept its disk for what it could not save.");
   const last = await pollUntilDeleted(session, lane);
   if (last.instance_status === null) return ok("The VM went off by itself, and deleted itself.");
-  return !last.ok || session.interrupted() ? unseen : NOT_DELETED;
+  return !last.ok || session.signal?.aborted ? unseen : NOT_DELETED;
 }
 
 async function readLog(session: Session, lane: LaneId): Promise<string> {
@@ -131,9 +126,9 @@ const endingOf = ({ reason, note, record_url }: PollResult): string =>
 /** A finding, in place of the trial, when there is nothing to judge. */
 async function runTrial(session: Session, lane: LaneId): Promise<Trial | Finding> {
   const { gpu_count: gpus } = await launch(session, lane);
-  const ended = await pollUntil(session, lane, RUN_SECONDS * 1000, ({ final }) => final);
+  const ended = await pollLane(session, lane, RUN_SECONDS, ({ final }) => final);
   if (!ended.final) {
-    if (!ended.ok || session.interrupted()) return unknown("The lane's end was not seen.", AGAIN);
+    if (!ended.ok || session.signal?.aborted) return unknown("The lane's end was not seen.", AGAIN);
     return fail(
       `The lane had not ended after ${RUN_SECONDS / 60} minutes. ${ended.note ?? ""}`.trim(),
       "Set image to one that boots on this machine.",
@@ -229,10 +224,10 @@ export function smokeIntent(session: Session, run: string, container?: string): 
     const checks = MACHINE_CHECKS.map((name) => ({ name, ...findings[name] }));
 
     // A container brings its own Python, but needs all the rest.
-    const unwell = checks.flatMap(({ name, status }) => (status === "ok" || name === "smoke_python" ? [] : name));
+    const failing = checks.flatMap(({ name, status }) => (status === "ok" || name === "smoke_python" ? [] : name));
     const name = "smoke_container";
-    if (unwell.length > 0) return [...checks, { name, ...blockedBy(unwell.join(", ")) }];
-    if (session.interrupted()) return [...checks, { name, ...unknown("The command was interrupted.", AGAIN) }];
+    if (failing.length > 0) return [...checks, { name, ...blockedBy(failing.join(", ")) }];
+    if (session.signal?.aborted) return [...checks, { name, ...unknown("The command was interrupted.", AGAIN) }];
     const second = await tryLane("container", inContainer);
     const finding = isTrial(second.found)
       ? judgeContainer(second.found, String(inContainer.options.container))

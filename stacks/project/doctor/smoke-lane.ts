@@ -1,11 +1,12 @@
 // What all smoke lanes share: the project's settings and none of the user's workload, and a teardown whatever happens.
-import { setTimeout as sleep } from "node:timers/promises";
+import { despiteInterruption } from "../../../lanes/context";
 import { asLaneError } from "../../../lanes/errors";
 import { laneFlags, laneId, stackName, type LaneId } from "../../../lanes/names";
-import { OPTION_KEYS, variableOf, type OptionKey } from "../../../lanes/settings/options";
+import type { OptionKey } from "../../../lanes/settings/options";
 import { flagLayer, resolveSettings } from "../../../lanes/settings/sources";
 import { LaneError } from "../../../util/errors";
-import { Stack } from "../../engine/stack";
+import { backoff, Deadline, ignoreAbort, pollUntil } from "../../../util/waiting";
+import { destroyStack } from "../../engine/stack";
 import { poll, type PollResult } from "../../inspect/poll";
 import { withOptions, type Session } from "../../session";
 import { cancel } from "../../teardown/teardown";
@@ -14,8 +15,8 @@ import { fail, ok, type Finding } from "./check";
 
 /** The highest issue number there can be. A random `run` keeps two doctors apart. */
 const ISSUE = 999_999_999;
-const SELF_DELETE_MS = 300_000;
-const STOPPED_GRACE_MS = 20_000;
+const SELF_DELETE_SECONDS = 300;
+const STOPPED_GRACE_SECONDS = 20;
 
 export const NOT_DELETED = fail(
   "The VM saved all, but did not delete itself, so each lane would leave a disk that bills.",
@@ -29,9 +30,7 @@ export const givenValues = ({ given }: Session, keys: OptionKey[]): Record<strin
 
 export function smokeSession(session: Session, values: Record<string, unknown>): Session {
   const all = { ...givenValues(session, SITE_KEYS), saveTimeout: "120s", discardEvidence: true, ...values };
-  // The program would add the user's LANES_* variables to the stack's config.
-  const cleared = Object.fromEntries(OPTION_KEYS.map((key) => [variableOf(key), undefined]));
-  return { ...session, ...resolveSettings([flagLayer(all, session.folder)]), env: { ...session.env, ...cleared } };
+  return { ...session, ...resolveSettings([flagLayer(all, session.folder)]) };
 }
 
 /** For a session whose code is that folder. */
@@ -40,26 +39,25 @@ export const inFolder = (session: Session, folder: string): Session => ({
   folder,
 });
 
-export async function pollUntil(
+/** After an interruption it gives one last poll, so that the checks can still say what was seen. */
+export async function pollLane(
   session: Session,
   lane: LaneId,
-  limitMs: number,
-  isEnough: (result: PollResult) => boolean,
+  seconds: number,
+  isDone: (result: PollResult) => boolean,
 ): Promise<PollResult> {
-  const limit = Date.now() + limitMs;
-  for (let pause = 300; ; pause = Math.min(pause * 1.2, 3_000)) {
-    const result = await poll(session, { lane });
-    if (isEnough(result) || Date.now() > limit || session.interrupted()) return result;
-    await sleep(pause);
-  }
+  const { signal } = session;
+  const read = (): Promise<PollResult> => poll(despiteInterruption(session), { lane });
+  const polling = pollUntil({ read, isDone, deadline: new Deadline(seconds), interval: backoff(0.3, 3), signal });
+  return (await polling.catch(ignoreAbort(signal))) ?? read();
 }
 
-/** A guest powers off whether or not its delete was accepted, so being stopped settles nothing at first. */
+/** A guest powers off whether or not its delete was accepted, so a stopped VM is given some time to go. */
 export function pollUntilDeleted(session: Session, lane: LaneId): Promise<PollResult> {
-  let stoppedAt = Infinity;
-  return pollUntil(session, lane, SELF_DELETE_MS, ({ instance_status: status }) => {
-    if (status === "TERMINATED") stoppedAt = Math.min(stoppedAt, Date.now());
-    return status === null || Date.now() - stoppedAt > STOPPED_GRACE_MS;
+  let grace: Deadline | undefined;
+  return pollLane(session, lane, SELF_DELETE_SECONDS, ({ instance_status: status }) => {
+    if (status === "TERMINATED") grace ??= new Deadline(STOPPED_GRACE_SECONDS);
+    return status === null || grace?.passed() === true;
   });
 }
 
@@ -71,7 +69,7 @@ async function tearDown(session: Session, lane: LaneId): Promise<void> {
   } catch (error) {
     if (!(error instanceof LaneError && error.reason === "missing_handle_sidecar")) throw error;
     // The launch never claimed the lane, but may have made its stack.
-    await (await Stack.open(session, lane)).destroy({});
+    await destroyStack(session, lane);
   }
 }
 
@@ -85,7 +83,7 @@ export async function withTeardown<T>(
   const byHand = `lanes cancel ${laneFlags(lane)} --discard-evidence`;
   session.say(`Running ${stackName(lane)}. Should this command be killed, run \`${byHand}\`.`);
   const found = await work().catch(onError);
-  const removed = await tearDown(session, lane).then(
+  const removed = await tearDown(despiteInterruption(session), lane).then(
     () => ok("Its stack is removed."),
     (error) => fail(`The lane was not torn down: ${messageOf(error)}`, `Run \`${byHand}\`.`),
   );

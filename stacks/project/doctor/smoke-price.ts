@@ -1,6 +1,6 @@
 // The most that `--smoke --intent` can cost: each of its lanes on its dearest rung, until its run limit.
 import { buildLadder, type Rung } from "../../../lanes/capacity/ladder";
-import { withSampleZones } from "../../../lanes/request/request";
+import { withSampleZones } from "../../../lanes/capacity/zones";
 import { worstCaseUsd } from "../../../lanes/state/summary";
 import type { Session } from "../../session";
 import { smokeSessions } from "./smoke";

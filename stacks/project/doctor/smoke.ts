@@ -4,7 +4,8 @@ import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { DEFAULT_IMAGE_GB } from "../../../lanes/capacity/machines";
 import { laneFlags, type LaneId } from "../../../lanes/names";
-import { recordPath } from "../../../lanes/record/schemas";
+import { recordPath } from "../../../lanes/record/objects";
+import { OBJECT_NAMES } from "../../../startup/contract/constants";
 import { inWorkspace } from "../../engine/workspace";
 import { launch } from "../../launch/launch";
 import type { Session } from "../../session";
@@ -13,7 +14,7 @@ import {
   inFolder,
   messageOf,
   NOT_DELETED,
-  pollUntil,
+  pollLane,
   pollUntilDeleted,
   smokeLane,
   smokeSession,
@@ -26,8 +27,8 @@ const PROOF = "proof.txt";
 /** It passes only if the code and the secret both reached the VM. */
 const WORK = `test -n "$${SECRET}"; cp code.txt ${PROOF}; echo smoke`;
 const TRIALS = [
-  { name: "success", command: WORK, status: "done", exitCode: 0, report: "done_report.json" },
-  { name: "crash", command: `${WORK}; exit 3`, status: "dead", exitCode: 3, report: "crash_report.json" },
+  { name: "success", command: WORK, status: "done", exitCode: 0, report: OBJECT_NAMES.doneReport },
+  { name: "crash", command: `${WORK}; exit 3`, status: "dead", exitCode: 3, report: OBJECT_NAMES.crashReport },
 ];
 type Trial = (typeof TRIALS)[number];
 
@@ -46,24 +47,24 @@ function trialSession(session: Session, { command }: Trial): Session {
 
 async function runTrial(session: Session, lane: LaneId, trial: Trial): Promise<Finding> {
   const attemptId = String((await launch(session, lane)).attempt_id);
-  const ended = await pollUntil(session, lane, RUN_SECONDS * 1000, ({ final }) => final);
+  const ended = await pollLane(session, lane, RUN_SECONDS, ({ final }) => final);
   const record = `Its record is ${String(ended.record_url)}.`;
   const again = "Run `lanes doctor --smoke` again.";
-  if (!ended.final && (!ended.ok || session.interrupted())) return unknown("The lane's end was not seen.", again);
+  if (!ended.final && (!ended.ok || session.signal?.aborted)) return unknown("The lane's end was not seen.", again);
   if (ended.status !== trial.status || ended.exit_code !== trial.exitCode || ended.persist !== "ok") {
     const { status, reason, exit_code, persist } = ended;
     const detail = `The lane should end ${trial.status} and saved, but has ${JSON.stringify({ status, reason, exit_code, persist })}.`;
     const mend = `See the checks route and service_account, and \`lanes logs ${laneFlags(lane)}\`. New grants can take minutes to work.`;
     return fail(`${detail} ${record}`, mend);
   }
-  const stored = await session.cloud.bucket.list(recordPath(lane, attemptId));
-  const absent = [trial.report, "workload.log", PROOF].find(
+  const stored = await session.cloud.bucket.list(recordPath({ lane, attemptId }));
+  const absent = [trial.report, OBJECT_NAMES.workloadLog, PROOF].find(
     (file) => !stored.some(({ name }) => name.endsWith(`/${file}`)),
   );
   if (absent) return fail(`${absent} was not saved. ${record}`, "Read manifest.json in the record, which says why.");
   const last = await pollUntilDeleted(session, lane);
   if (last.instance_status === null) return ok(`It ended ${trial.status}, saved all, and deleted its VM. ${record}`);
-  return !last.ok || session.interrupted() ? unknown("The VM's deletion was not seen.", again) : NOT_DELETED;
+  return !last.ok || session.signal?.aborted ? unknown("The VM's deletion was not seen.", again) : NOT_DELETED;
 }
 
 export const SMOKE_CHECKS = TRIALS.map(({ name }) => `smoke_${name}`);

@@ -1,4 +1,4 @@
-// Compares the project with what Lanes needs. The plan holds only what is missing.
+// Compares the project with what Lanes needs. Only what is missing is changed.
 import { isDeepStrictEqual } from "node:util";
 import { z } from "zod";
 import { CloudError } from "../../../cloud/http";
@@ -18,9 +18,9 @@ import {
   type Grant,
 } from "../needs";
 
-export const PLAN_VARIABLE = "LANES_INIT_PLAN";
+export const CHANGES_VARIABLE = "LANES_INIT_CHANGES";
 
-export const planSchema = z.object({
+export const setupChangesSchema = z.object({
   project: z.string(),
   region: z.string(),
   labels: z.record(z.string(), z.string()),
@@ -31,9 +31,9 @@ export const planSchema = z.object({
   roles: z.array(z.object({ id: z.string(), title: z.string(), permissions: z.array(z.string()) })).default([]),
   grants: z.array(grantSchema).default([]),
 });
-export type Plan = z.infer<typeof planSchema>;
+export type SetupChanges = z.infer<typeof setupChangesSchema>;
 
-export interface Survey {
+export interface ProjectFacts {
   projectNumber: string;
   serviceAccount: string;
   /** False when an administrator gives the account its roles. */
@@ -52,10 +52,13 @@ const explainRefusal =
 
 const flagFor = (holds: string): string => (holds === "records" ? "--bucket" : "--state-backend");
 
-async function missingBuckets(session: Session, { projectNumber, disabled }: Survey): Promise<Plan["buckets"]> {
+async function missingBuckets(
+  session: Session,
+  { projectNumber, disabled }: ProjectFacts,
+): Promise<SetupChanges["buckets"]> {
   const { project, bucket } = session.site;
   const state = stateBucketOf(session.options.stateBackend);
-  const wanted: Plan["buckets"] = [{ name: bucket, holds: "records" }];
+  const wanted: SetupChanges["buckets"] = [{ name: bucket, holds: "records" }];
   if (state) wanted.push({ name: state, holds: "state" });
   if (disabled.includes("storage.googleapis.com")) return wanted;
   const found = await Promise.all(
@@ -78,7 +81,7 @@ async function missingBuckets(session: Session, { projectNumber, disabled }: Sur
   return wanted.filter((_, index) => !found[index]);
 }
 
-async function lacksAccount(session: Session, { serviceAccount: email, disabled }: Survey): Promise<boolean> {
+async function lacksAccount(session: Session, { serviceAccount: email, disabled }: ProjectFacts): Promise<boolean> {
   const isOwn = email.endsWith(`@${accountDomain(session.site.project)}`);
   if (disabled.includes("iam.googleapis.com")) return isOwn;
   const lookup = projectOf(session).findAccount(email, isOwn);
@@ -95,8 +98,8 @@ async function lacksAccount(session: Session, { serviceAccount: email, disabled 
   return !found;
 }
 
-async function missingRoles(session: Session, { grants, disabled }: Survey): Promise<Plan["roles"]> {
-  const missing: Plan["roles"] = [];
+async function missingRoles(session: Session, { grants, disabled }: ProjectFacts): Promise<SetupChanges["roles"]> {
+  const missing: SetupChanges["roles"] = [];
   for (const { id, title, permissions } of grants ? CUSTOM_ROLES : []) {
     const found = disabled.includes("iam.googleapis.com") ? undefined : await projectOf(session).findRole(id);
     // Google's provider restores a deleted role.
@@ -109,29 +112,33 @@ async function missingRoles(session: Session, { grants, disabled }: Survey): Pro
   return missing;
 }
 
-async function missingGrants(session: Session, survey: Survey, newBuckets: Plan["buckets"]): Promise<Grant[]> {
-  if (!survey.grants) return [];
+async function missingGrants(
+  session: Session,
+  facts: ProjectFacts,
+  newBuckets: SetupChanges["buckets"],
+): Promise<Grant[]> {
+  if (!facts.grants) return [];
   const { site, namePrefix } = session;
   const project = projectOf(session);
   const [onProject, onBucket] = await Promise.all([
     project.bindings(),
     newBuckets.some(({ name }) => name === site.bucket) ? [] : project.bucketBindings(site.bucket),
   ]);
-  return vmGrants({ ...site, namePrefix, projectNumber: survey.projectNumber }).filter(
-    (grant) => !bindingsOf(survey.serviceAccount, grant.bucket ? onBucket : onProject).some((it) => isGrant(grant, it)),
+  return vmGrants({ ...site, namePrefix, projectNumber: facts.projectNumber }).filter(
+    (grant) => !bindingsOf(facts.serviceAccount, grant.bucket ? onBucket : onProject).some((it) => isGrant(grant, it)),
   );
 }
 
 export async function findMissing(
   session: Session,
-  survey: Survey,
-): Promise<Pick<Plan, "buckets" | "makesAccount" | "roles" | "grants">> {
+  facts: ProjectFacts,
+): Promise<Pick<SetupChanges, "buckets" | "makesAccount" | "roles" | "grants">> {
   const [buckets, makesAccount, roles] = await Promise.all([
-    missingBuckets(session, survey),
-    lacksAccount(session, survey),
-    missingRoles(session, survey),
+    missingBuckets(session, facts),
+    lacksAccount(session, facts),
+    missingRoles(session, facts),
   ]);
-  return { buckets, makesAccount, roles, grants: await missingGrants(session, survey, buckets) };
+  return { buckets, makesAccount, roles, grants: await missingGrants(session, facts, buckets) };
 }
 
 export interface Change {
@@ -139,7 +146,7 @@ export interface Change {
   name: string;
 }
 
-export function changesIn({ apis, buckets, makesAccount, serviceAccount, roles, grants }: Plan): Change[] {
+export function changesIn({ apis, buckets, makesAccount, serviceAccount, roles, grants }: SetupChanges): Change[] {
   const all = (kind: Change["kind"], names: string[]): Change[] => names.map((name) => ({ kind, name }));
   return [
     ...all("api", apis),

@@ -1,31 +1,58 @@
 import { CloudError } from "../../../cloud/http";
 import { HOME_REGION } from "../../../lanes/capacity/machines";
 import { laneError } from "../../../lanes/errors";
+import { regionOf, regionOfSubnet } from "../../../lanes/names";
 import { LaneError } from "../../../util/errors";
-import { applyPlan } from "../../engine/project-setup";
+import { builtFile } from "../../../util/package";
+import { runProgram } from "../../engine/one-off";
 import type { Session } from "../../session";
-import { catalogOf, fullPath, projectOf, regionOfSubnet, regionOfZone, regionsOf } from "../lookups";
+import { catalogOf, fullPath, projectOf, regionsOf } from "../lookups";
 import { APIS, defaultNames, stateBucketOf } from "../needs";
-import { changesIn, findMissing, planSchema, type Change, type Plan } from "./changes";
-import { planSettingsFile, SITE_KEYS, writeSettingsFile, type SiteSettings } from "./settings-file";
+import {
+  CHANGES_VARIABLE,
+  changesIn,
+  findMissing,
+  setupChangesSchema,
+  type Change,
+  type SetupChanges,
+} from "./changes";
+import { draftSettingsFile, SITE_KEYS, writeSettingsFile, type SettingsFile, type SiteSettings } from "./settings-file";
 
 export interface InitChoices {
   region?: string;
-  /** Have Google's provider validate the plan, and change nothing. */
+  /** Have Google's provider validate the changes, and change nothing. */
   preview: boolean;
   overwrite: boolean;
   /** False when an administrator gives the account its roles. */
   grants: boolean;
 }
 
+export interface InitResult {
+  ok: true;
+  preview: boolean;
+  project: string;
+  region: string;
+  bucket: string;
+  state_backend?: string;
+  service_account: string;
+  /** What was added, or in a preview would be. */
+  changes: Change[];
+  settings_file: string;
+  settings_action: SettingsFile["action"];
+  note: string;
+}
+
+/** Enabling Compute Engine alone can take minutes. */
+const UPDATE_SECONDS = 1_200;
+
 const invalid = (note: string): LaneError => laneError("invalid_settings", note);
 
 function chooseRegion({ options }: Session, asked: string | undefined): string {
-  if (asked !== undefined && !/^[a-z]+-[a-z]+\d+$/.test(asked))
-    throw invalid(`--region must be a region, such as us-central1, but is ${JSON.stringify(asked)}.`);
+  if (asked !== undefined && options.region?.[0] !== asked)
+    throw invalid(`--region must be one region, in lower case, but is ${JSON.stringify(asked)}.`);
   const confined = regionOfSubnet(options.subnet);
   if (asked && confined && asked !== confined) throw invalid(`The subnet is in ${confined}, not in ${asked}.`);
-  if (confined && options.zone && !options.zone.some((zone) => regionOfZone(zone) === confined))
+  if (confined && options.zone && !options.zone.some((zone) => regionOf(zone) === confined))
     throw invalid(`The subnet is in ${confined}, but none of the zones is.`);
   return asked ?? regionsOf(options)[0] ?? HOME_REGION;
 }
@@ -58,22 +85,46 @@ async function checkSubnet(session: Session, region: string): Promise<void> {
     throw invalid(`There is no subnet ${path}. Write a shared one as projects/HOST/regions/REGION/subnetworks/NAME.`);
 }
 
-async function prepare(session: Session, choices: InitChoices): Promise<Record<string, unknown>> {
+/**
+ * The state bucket may not exist yet, and each run looks at the project itself. So the stack lasts for one update, and
+ * there is no state to share, to unlock after a kill, or to destroy by mistake.
+ */
+async function apply(session: Session, missing: SetupChanges, step: "up" | "preview"): Promise<void> {
+  const env = { GOOGLE_PROJECT: missing.project, [CHANGES_VARIABLE]: JSON.stringify(missing) };
+  const program = {
+    name: "lanes-init",
+    main: builtFile("stacks/project/init/program.js"),
+    env,
+    seconds: UPDATE_SECONDS,
+  };
+  const { ok, timedOut, text } = await runProgram(session, program, step);
+  if (ok) return;
+  const said = timedOut ? "It was stopped before it finished." : text;
+  throw laneError("init_failed", `Pulumi failed: ${said} Run \`lanes init\` again: it makes only what is missing.`);
+}
+
+async function prepare(session: Session, choices: InitChoices): Promise<InitResult> {
   const { preview, overwrite, grants } = choices;
   const { project, bucket } = session.site;
   const region = chooseRegion(session, choices.region);
   const settings = chooseSettings(session);
   const { serviceAccount } = settings;
   // A refusal comes before any change.
-  planSettingsFile(session.folder, settings, overwrite);
+  draftSettingsFile(session.folder, settings, overwrite);
 
   const changes: Change[] = [];
-  const run = async (parts: Partial<Plan>): Promise<void> => {
-    const plan = planSchema.parse({ project, region, serviceAccount, labels: settings.labels ?? {}, ...parts });
-    const due = changesIn(plan);
+  const run = async (parts: Partial<SetupChanges>): Promise<void> => {
+    const missing = setupChangesSchema.parse({
+      project,
+      region,
+      serviceAccount,
+      labels: settings.labels ?? {},
+      ...parts,
+    });
+    const due = changesIn(missing);
     for (const { kind, name } of due)
       session.say(`${preview ? "Would add" : "Adding"} ${kind.replace("_", " ")} ${name}`);
-    if (due.length > 0) await applyPlan(session, plan, preview ? "preview" : "up");
+    if (due.length > 0) await apply(session, missing, preview ? "preview" : "up");
     changes.push(...due);
   };
   const [projectNumber, enabled] = await Promise.all([projectOf(session).number(), projectOf(session).enabledApis()]);
@@ -86,7 +137,7 @@ async function prepare(session: Session, choices: InitChoices): Promise<Record<s
   if (!isComputeOff) await checkSubnet(session, region);
   await run({ apis: disabled, ...(await findMissing(session, { projectNumber, serviceAccount, grants, disabled })) });
 
-  const file = planSettingsFile(session.folder, { ...settings, zone }, overwrite);
+  const file = draftSettingsFile(session.folder, { ...settings, zone }, overwrite);
   if (!preview) await writeSettingsFile(file);
   return {
     ok: true,
@@ -106,7 +157,7 @@ async function prepare(session: Session, choices: InitChoices): Promise<Record<s
 }
 
 /** Makes what the project lacks, and writes lanes.yaml. It never changes or removes what exists. */
-export async function init(session: Session, choices: InitChoices): Promise<Record<string, unknown>> {
+export async function init(session: Session, choices: InitChoices): Promise<InitResult> {
   try {
     return await prepare(session, choices);
   } catch (error) {

@@ -1,4 +1,4 @@
-// The Pulumi program of `lanes init`. It declares what the plan found missing.
+// The Pulumi program of `lanes init`. It declares what `init` found missing.
 import "../../../lanes/component/lean-sdk";
 import { IAMCustomRole } from "@pulumi/gcp/projects/iamcustomRole";
 import { IAMMember } from "@pulumi/gcp/projects/iammember";
@@ -7,14 +7,14 @@ import { Account } from "@pulumi/gcp/serviceaccount/account";
 import { Bucket } from "@pulumi/gcp/storage/bucket";
 import { BucketIAMMember } from "@pulumi/gcp/storage/bucketIAMMember";
 import type { CustomResourceOptions, Resource } from "@pulumi/pulumi";
-import { PLAN_VARIABLE, planSchema, type Plan } from "./changes";
+import { CHANGES_VARIABLE, setupChangesSchema, type SetupChanges } from "./changes";
 
 const OLD_STATE_DAYS = 30;
 
 /** Records, and APIs that other things have come to use, must outlive any destroy. */
 const after = (dependsOn: Resource[]): CustomResourceOptions => ({ dependsOn, retainOnDelete: true });
 
-function declareBuckets({ project, region, labels, buckets }: Plan, apis: Resource[]): Resource[] {
+function declareBuckets({ project, region, labels, buckets }: SetupChanges, apis: Resource[]): Resource[] {
   const keepsHistory = {
     versioning: { enabled: true },
     lifecycleRules: [{ action: { type: "Delete" }, condition: { daysSinceNoncurrentTime: OLD_STATE_DAYS } }],
@@ -33,7 +33,7 @@ function declareBuckets({ project, region, labels, buckets }: Plan, apis: Resour
   );
 }
 
-function declareAccount({ project, serviceAccount, makesAccount }: Plan, apis: Resource[]): Resource[] {
+function declareAccount({ project, serviceAccount, makesAccount }: SetupChanges, apis: Resource[]): Resource[] {
   const args = {
     project,
     accountId: serviceAccount.replace(/@.*/, ""),
@@ -45,21 +45,21 @@ function declareAccount({ project, serviceAccount, makesAccount }: Plan, apis: R
   return makesAccount ? [new Account("vm", args, after(apis))] : [];
 }
 
-function declare(plan: Plan): void {
-  const { project } = plan;
-  const apis = plan.apis.map(
+function declare(missing: SetupChanges): void {
+  const { project } = missing;
+  const apis = missing.apis.map(
     (service) => new Service(service, { project, service, disableOnDestroy: false }, after([])),
   );
-  const roles = plan.roles.map(
+  const roles = missing.roles.map(
     ({ id, title, permissions }) => new IAMCustomRole(id, { project, roleId: id, title, permissions }, after(apis)),
   );
-  const made = after([...apis, ...roles, ...declareBuckets(plan, apis), ...declareAccount(plan, apis)]);
-  const member = `serviceAccount:${plan.serviceAccount}`;
+  const made = after([...apis, ...roles, ...declareBuckets(missing, apis), ...declareAccount(missing, apis)]);
+  const member = `serviceAccount:${missing.serviceAccount}`;
   // Members, not bindings or policies, which would remove everybody else's.
-  for (const { purpose, role, bucket, condition } of plan.grants) {
+  for (const { purpose, role, bucket, condition } of missing.grants) {
     if (bucket) new BucketIAMMember(purpose, { bucket, role, member, condition }, made);
     else new IAMMember(purpose, { project, role, member, condition }, made);
   }
 }
 
-declare(planSchema.parse(JSON.parse(process.env[PLAN_VARIABLE] ?? "null")));
+declare(setupChangesSchema.parse(JSON.parse(process.env[CHANGES_VARIABLE] ?? "null")));

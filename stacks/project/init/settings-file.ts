@@ -49,7 +49,7 @@ function entry(key: SiteKey, settings: SiteSettings): string {
 }
 
 /** What the nearest lanes.yaml should become. A value that it already has is changed only with `overwrite`. */
-export function planSettingsFile(folder: string, settings: SiteSettings, overwrite: boolean): SettingsFile {
+export function draftSettingsFile(folder: string, settings: SiteSettings, overwrite: boolean): SettingsFile {
   const path = findUpwards(folder, "lanes.yaml");
   const whole = HEADING + SITE_KEYS.map((key) => entry(key, settings)).join("");
   if (!path) return { path: join(folder, "lanes.yaml"), action: "created", text: whole };

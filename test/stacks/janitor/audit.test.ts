@@ -111,7 +111,7 @@ describe("the janitor", () => {
       relaunched = await bootGuest(rig, "sleep 600");
       return findInstance(place);
     };
-    const { result } = await audit(rig.session, LIMITS, true);
+    const result = await audit(rig.session, LIMITS, true);
     expect(lines(result)).to.deep.equal(["instance eps-issue-7 stopped skipped"]);
     expect((await findInstance(relaunched)).id).to.equal(relaunched.id);
   });

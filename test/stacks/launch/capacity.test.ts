@@ -4,7 +4,7 @@ import { buildLadder } from "../../../lanes/capacity/ladder";
 import { INTENTS } from "../../../lanes/capacity/machines";
 import { optionsSchema } from "../../../lanes/settings/options";
 import { observeOne } from "../../../lanes/state/observe";
-import { announceLaunch } from "../../../stacks/launch/result";
+import { reportLaunch } from "../../../stacks/launch/result";
 import { bootGuest, runGuest } from "../../support/guest";
 import { CLI, start } from "../../support/processes";
 import { scenario } from "../../support/scenario";
@@ -155,7 +155,7 @@ describe("getting a machine", () => {
     await rig.fault("preempt", { instance: "eps-issue-7" });
     await rig.ended();
     const seen = await observeOne(rig.session, { issue: 7 }, attemptId);
-    expect(await announceLaunch(rig.session, seen, "created")).to.include({ workload_started: false });
+    expect(await reportLaunch(rig.session, seen, "created")).to.include({ workload_started: false });
     expect(rig.warnings.join()).to.include("THE WORKLOAD DID NOT START");
   });
 

@@ -5,7 +5,7 @@ import Ajv from "ajv";
 import { expect } from "chai";
 import { parse } from "yaml";
 import { jsonSchema } from "../../../library/json-schemas";
-import { readPlan } from "../../../stacks/plan/read";
+import { compilePlan } from "../../../stacks/plan/compile";
 import { ROOT } from "../../support/processes";
 
 const HEAD = "issue: 7\ndefaults:\n  intent: eval\n  workloadCmd: run\nlanes:\n";
@@ -17,7 +17,7 @@ describe("reading a plan", () => {
 
   function read(text) {
     writeFileSync(join(folder, "plan.yaml"), text);
-    return readPlan(session, join(folder, "plan.yaml"));
+    return compilePlan(session, join(folder, "plan.yaml"));
   }
 
   it("expands a matrix, orders lanes by their needs, and layers the options", () => {
@@ -25,12 +25,12 @@ describe("reading a plan", () => {
       `${HEAD}  last:\n    needs: [sweep]\n    workdir: code\n  sweep:\n    env: {B: lane}\n    matrix:\n      LR: [0.10, 1e-3]\n      SEED: 1\n`,
     );
     expect(lanes.map(({ name }) => name)).to.deep.equal(["sweep-0-10-1", "sweep-1e-3-1", "last"]);
-    expect(lanes[0].session.options).to.deep.include({
+    expect(lanes[0].settings.options).to.deep.include({
       intent: "eval",
       maxRunDuration: 7200,
       env: { A: "settings", B: "lane", LR: "0.10", SEED: "1" },
     });
-    expect([lanes[2].needs, lanes[2].session.options.workdir]).to.deep.equal([
+    expect([lanes[2].needs, lanes[2].settings.options.workdir]).to.deep.equal([
       ["sweep-0-10-1", "sweep-1e-3-1"],
       join(folder, "code"),
     ]);

@@ -6,9 +6,9 @@ import { join } from "node:path";
 import { expect } from "chai";
 import { readSecrets } from "../../../lanes/request/secrets";
 import { fileLayer, resolveSettings } from "../../../lanes/settings/sources";
+import { compilePlan } from "../../../stacks/plan/compile";
 import { decodeText, readUserText } from "../../../util/files/text";
 import { readYamlFile } from "../../../util/files/yaml";
-import { readPlan } from "../../../stacks/plan/read";
 import { ENCODINGS, utf32 } from "../../support/saved-as";
 
 const UNMARKED_UTF16 = ["UTF-16LE", "UTF-16BE"];
@@ -31,7 +31,7 @@ describe("reading a text file", () => {
     },
     "plan.yaml": {
       clean: `# café\nissue: 7\nlanes:\n a:\n  intent: eval\n  workloadCmd: ${BLOCK}`,
-      read: () => lanes()[0].session.options,
+      read: () => lanes()[0].settings.options,
       expected: { intent: "eval", workloadCmd: COMMAND },
     },
     ".env": {
@@ -41,7 +41,7 @@ describe("reading a text file", () => {
     },
   };
   const write = (name, content) => writeFileSync(join(folder, name), content);
-  const lanes = () => readPlan({ namePrefix: "eps", given: {} }, join(folder, "plan.yaml")).lanes;
+  const lanes = () => compilePlan({ namePrefix: "eps", given: {} }, join(folder, "plan.yaml")).lanes;
 
   for (const [name, { clean, read, expected }] of Object.entries(KINDS)) {
     it(`${name} is the same in UTF-8 and in UTF-16 with a byte-order mark, with any line ends`, () => {

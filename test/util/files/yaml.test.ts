@@ -3,7 +3,7 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { expect } from "chai";
 import { fileLayer, resolveSettings } from "../../../lanes/settings/sources";
-import { readPlan } from "../../../stacks/plan/read";
+import { compilePlan } from "../../../stacks/plan/compile";
 import { parseYaml } from "../../../util/files/yaml";
 
 const HEAD = "issue: 7\ndefaults: &all\n  intent: eval\n  workloadCmd: run\nlanes:\n";
@@ -89,7 +89,7 @@ describe("YAML as settings and as a plan", () => {
 
   function plan(text) {
     writeFileSync(join(folder, "plan.yaml"), text);
-    return readPlan({ namePrefix: "eps", given: {} }, join(folder, "plan.yaml")).lanes;
+    return compilePlan({ namePrefix: "eps", given: {} }, join(folder, "plan.yaml")).lanes;
   }
 
   it("takes stray spaces, other letter case and other spellings", () => {
@@ -107,13 +107,13 @@ describe("YAML as settings and as a plan", () => {
       repoBranch: "null",
       setupCmd: `echo '${brackets}'`,
     });
-    expect(plan(`${HEAD}  a:\n    repoBranch: "null"\n`)[0].session.options.repoBranch).to.equal("null");
+    expect(plan(`${HEAD}  a:\n    repoBranch: "null"\n`)[0].settings.options.repoBranch).to.equal("null");
   });
 
   it("lets every lane of a full plan use an anchor", () => {
     const all = plan(HEAD + times(256, (n) => `  l${n}: {<<: *all, intent: debug, env: {A: &v v${n}, B: *v}}\n`));
     expect(all).to.have.length(256);
-    expect(all[255].session.options).to.deep.include({ intent: "debug", env: { A: "v255", B: "v255" } });
+    expect(all[255].settings.options).to.deep.include({ intent: "debug", env: { A: "v255", B: "v255" } });
   });
 
   it("refuses deep JSON in a text, and a mapping in place of a choice", () => {

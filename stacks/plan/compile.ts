@@ -1,35 +1,15 @@
-// Reads a plan, and refuses, by line, all that can be refused before anything starts.
+// Compiles a plan's YAML into its document, and refuses, by line, all that can be refused before anything starts.
 import { dirname } from "node:path";
 import { z } from "zod";
 import { laneError } from "../../lanes/errors";
-import { laneId, type LaneId } from "../../lanes/names";
-import { checkOptions } from "../../lanes/request/request";
+import { laneId } from "../../lanes/names";
+import { checkOptions } from "../../lanes/request/resolve";
 import { flagLayer, resolveSettings, type Layer } from "../../lanes/settings/sources";
 import { LaneError } from "../../util/errors";
 import { readYamlFile, withoutUnset, type YamlFile } from "../../util/files/yaml";
 import type { Session } from "../session";
+import type { Plan, PlanLane } from "./document";
 import { LANE_OPTION_KEYS, laneExtras, planHead } from "./schema";
-
-export interface PlanLane {
-  name: string;
-  /** Its key in the file. The lanes of a matrix share it. */
-  group: string;
-  lane: LaneId;
-  needs: string[];
-  session: Session;
-  /** Its file and line. */
-  place: string;
-}
-
-export interface Plan {
-  path: string;
-  issue: number;
-  name: string;
-  maxParallel: number;
-  maxCost?: number;
-  /** Each comes after those that it needs. */
-  lanes: PlanLane[];
-}
 
 /** An entry of `lanes`, with one cell for each lane that it makes. */
 interface Group {
@@ -43,7 +23,7 @@ const MOST_LANES = 256;
 const MOST_MATRIX_VARIABLES = 32;
 const mapping = z.record(z.string(), z.unknown(), "must be a mapping");
 
-class Reader {
+class Compiler {
   constructor(
     private readonly session: Session,
     private readonly path: string,
@@ -137,10 +117,10 @@ class Reader {
           defaults,
           flagLayer(this.session.given, folder),
         ];
-        const session = { ...this.session, ...resolveSettings(layers), folder };
+        const settings = resolveSettings(layers);
         const lane = laneId(issue, name);
-        checkOptions(session, lane, session.options);
-        return { name, group, lane, needs, session, place: this.file.locate(...keys) };
+        checkOptions(this.session, lane, settings.options);
+        return { name, group, lane, needs, settings, place: this.file.locate(...keys) };
       }),
     );
   }
@@ -170,17 +150,17 @@ class Reader {
   }
 }
 
-export function readPlan(session: Session, path: string): Plan {
+export function compilePlan(session: Session, path: string): Plan {
   const file = readYamlFile(path, "invalid_plan");
-  const reader = new Reader(session, path, file);
+  const compiler = new Compiler(session, path, file);
   const {
     defaults,
     lanes: groups,
     ...head
-  } = reader.parse(z.strictObject({ ...planHead, defaults: mapping.default({}), lanes: mapping }), file.values, []);
-  reader.at(["issue"], () => laneId(head.issue));
-  const shared = reader.layer(reader.present(defaults, ["defaults"]), ["defaults"]);
-  const lanes = reader.groups(groups).flatMap((group) => reader.lanesOf(head.issue, group, shared));
-  if (lanes.length === 0) throw reader.refuse(["lanes"], "the plan has no lanes.");
-  return { path, ...head, lanes: reader.order(lanes) };
+  } = compiler.parse(z.strictObject({ ...planHead, defaults: mapping.default({}), lanes: mapping }), file.values, []);
+  compiler.at(["issue"], () => laneId(head.issue));
+  const shared = compiler.layer(compiler.present(defaults, ["defaults"]), ["defaults"]);
+  const lanes = compiler.groups(groups).flatMap((group) => compiler.lanesOf(head.issue, group, shared));
+  if (lanes.length === 0) throw compiler.refuse(["lanes"], "the plan has no lanes.");
+  return { folder: dirname(path), ...head, lanes: compiler.order(lanes) };
 }

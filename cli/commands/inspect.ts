@@ -1,0 +1,62 @@
+import { Option, type Command } from "commander";
+import type { AttemptArgs } from "../../library/inputs";
+import { addOptions, define, withLane, withSite } from "../define";
+import { exitCodeOfReason, exitCodeOfWait } from "../exit-codes";
+import { writeOut } from "../output";
+import * as render from "../render";
+
+export function defineInspectCommands(program: Command): void {
+  const lane = (name: string, description: string): Command => withLane(program.command(name).description(description));
+
+  define(withSite(lane("poll", "print one verdict")), {
+    examples: [
+      "lanes poll --issue 7 --lane-suffix gpu",
+      "lanes poll --handle-file .claude/cache/issue-7-handle.json --json",
+    ],
+    run: (lanes, args) => lanes.poll(args),
+    render: render.verdict,
+  });
+
+  const wait = lane("wait", "block for a final verdict; exit 0 for done, 10 for gate, 1 for dead, 75 on timeout");
+  define(withSite(wait.option("--timeout <duration>", "default: until the VM's deadline")), {
+    examples: ["lanes wait --issue 7 --timeout 2h"],
+    run: (lanes, args) => lanes.wait(args),
+    render: render.verdict,
+    exitCode: exitCodeOfWait,
+  });
+
+  const logs = lane("logs", "print the workload's output, unchanged")
+    .option("-f, --follow", "go on until the lane ends")
+    .option("--setup", "print the setup's output instead");
+  define(withSite(logs), {
+    examples: ["lanes logs --issue 7 --follow", "lanes logs --issue 7 --setup"],
+    run: (lanes, args) => lanes.logs(args, writeOut).then(() => undefined),
+    ownStream: true,
+  });
+
+  const fetch = lane("fetch", "download an attempt's record, and verify it")
+    .requiredOption("--to <dir>", "the folder to fill")
+    .addOption(new Option("--from <source>", "where to read").choices(["record", "hub"]).default("record"));
+  define(withSite(addOptions(fetch, ["hubRepo"])), {
+    examples: [
+      "lanes fetch --issue 7 --to results/",
+      "lanes fetch --issue 7 --attempt att-20260102-030405-k3x9q --to earlier/",
+    ],
+    run: (lanes, args) => lanes.fetch(args),
+    render: (result) => render.fields(result, ["attempt_id", "to", "files", "bytes", "complete"]),
+    exitCode: exitCodeOfReason,
+  });
+
+  const ssh = lane("ssh", "open a shell on the lane's VM, through gcloud").argument(
+    "[argv...]",
+    "a command to run instead, after --",
+  );
+  define(withSite(ssh), {
+    examples: ["lanes ssh --issue 7 -- nvidia-smi"],
+    run: async (lanes, args: AttemptArgs, command) => {
+      process.exitCode = await lanes.ssh({ ...args, command });
+      return undefined;
+    },
+    ownStream: true,
+  });
+}

@@ -1,0 +1,86 @@
+import { Option, type Command } from "commander";
+import { laneError } from "../../lanes/errors";
+import { keysIn } from "../../lanes/settings/options";
+import type { Duration, LaunchArgs } from "../../library/inputs";
+import { Lanes } from "../../library/operations";
+import type { DryRunResult } from "../../stacks/launch/dry-run";
+import type { LaunchResult } from "../../stacks/launch/ladder-walk";
+import type { WaitedLaunch } from "../../stacks/launch/retries";
+import { EXIT } from "../../util/errors";
+import { commandLine } from "../../util/shell";
+import { addOptions, define, withLane, withSite } from "../define";
+import { exitCodeOfWait } from "../exit-codes";
+import type { Flags } from "../library";
+import * as render from "../render";
+
+/** The old dispatcher's flags that would do nothing here. */
+const MEANINGLESS_FLAGS = {
+  "--skip-default-git-paths": "Lanes expects no files but those that you name with --output",
+  "--strict-workload-cmd-env": "the command always runs under `bash -u`, so an unset variable always fails it",
+};
+
+function checkLaunchFlags(flags: Flags, argv: string[]): void {
+  for (const [flag, why] of Object.entries(MEANINGLESS_FLAGS)) {
+    if (flags[new Option(flag).attributeName()])
+      throw laneError("unsupported_flag", `${flag} has no meaning here: ${why}. Leave it out.`);
+  }
+  if (flags.backend !== undefined && flags.backend !== "gcp")
+    throw laneError("unsupported_flag", "--backend can only be gcp.");
+  if (argv.length > 0 && process.argv.at(-argv.length - 1) !== "--") {
+    throw laneError(
+      "usage",
+      `Unexpected argument ${JSON.stringify(argv[0])}. Put the workload's command after --, or in quotes after --workload-cmd.`,
+    );
+  }
+  if (argv.length > 0 && flags.workloadCmd !== undefined)
+    throw laneError("invalid_workload", "Give the command with --workload-cmd or after --, not both.");
+  if (argv[0]?.trim() === "") throw laneError("invalid_workload", "The command after -- is empty.");
+  if (flags.retries !== undefined && !flags.wait)
+    throw laneError("usage", "--retries goes with --wait, since something has to stay and relaunch.");
+  if (flags.timeout !== undefined && !flags.wait)
+    throw laneError("usage", "--timeout goes with --wait. The VM's limit is --max-run-duration.");
+}
+
+type LaunchFlags = LaunchArgs & Flags & { timeout?: Duration };
+type Launched = LaunchResult | WaitedLaunch | DryRunResult;
+
+function launch(lanes: Lanes, flags: LaunchFlags, argv: string[]): Promise<Launched> {
+  checkLaunchFlags(flags, argv);
+  const isArgument = ([key]: [string, unknown]): boolean => !["dryRun", "wait", "backend"].includes(key);
+  const args = Object.fromEntries(Object.entries(flags).filter(isArgument)) as LaunchFlags;
+  if (argv.length > 0) args.workloadCmd = commandLine(argv);
+  if (flags.dryRun) return lanes.dryRun({ ...args, timeout: undefined, launchTimeout: undefined } as LaunchArgs);
+  return flags.wait ? lanes.launchAndWait(args) : lanes.launch(args);
+}
+
+export function defineLaunch(program: Command): void {
+  const command = withLane(
+    program.command("launch").description("start a workload on a new VM, or reconnect to the same one"),
+    { existing: false },
+  );
+  addOptions(command.argument("[argv...]", "the workload, after --"), keysIn("launch"))
+    .option("--dry-run", "print the ladder, its prices and the worst-case cost, and create nothing")
+    .option("--wait", "then wait for the verdict, and exit as `wait` does")
+    .option("--timeout <duration>", "the limit for --wait")
+    .option("--launch-timeout <duration>", "exit 75 if a create takes longer (default: 300s)")
+    .addOption(new Option("--backend <name>").hideHelp());
+  for (const flag of Object.keys(MEANINGLESS_FLAGS)) command.addOption(new Option(flag).hideHelp());
+  define(withSite(command), {
+    examples: [
+      "lanes launch --issue 7 --lane-suffix gpu --intent lora-7b --max-run-duration 6h -- python train.py",
+      "lanes launch --issue 7 --intent eval --secret HF_TOKEN --output scores.json --workload-cmd 'make eval'",
+      "lanes launch --issue 7 --intent lora-7b --spot-tolerant --checkpoint ckpt --retries 2 --wait -- python train.py",
+      "lanes launch --issue 7 --intent ft-7b --max-cost 100 --dry-run -- python train.py  # only the ladder and its prices",
+      "lanes launch --sandbox --issue 7 --intent cpu-small --wait -- echo hello  # a rehearsal, with no cloud account",
+    ],
+    run: launch,
+    render: (result) =>
+      "ladder" in result
+        ? render.ladder(result)
+        : "status" in result
+          ? render.verdict(result)
+          : render.launched(result),
+    exitCode: (result) => ("status" in result ? exitCodeOfWait(result) : EXIT.ok),
+    onFailure: { workload_dispatched: false },
+  });
+}

@@ -1,0 +1,70 @@
+// Keeps a disk with unsaved evidence as a snapshot, so that its VM can be deleted.
+import { CloudError } from "../../cloud/http";
+import { epochSeconds, isoTime } from "../../util/clock";
+import { Deadline, pollUntil } from "../../util/waiting";
+import type { Context } from "../context";
+import { laneError } from "../errors";
+import { attemptLabels, LABEL, snapshotName, type LaneId } from "../names";
+import { DEFAULT_KEEP_SECONDS } from "../settings/options";
+import { snapshotExpiry } from "../state/kept-disk";
+import type { Observation } from "../state/observe";
+
+const SNAPSHOT_LIMIT_SECONDS = 1_200;
+
+export interface SnapshotRequest {
+  disk: { zone: string; name: string };
+  name: string;
+  lane: LaneId;
+  attemptId: string;
+  keepSeconds: number;
+}
+
+/** Returns only once the snapshot is whole. It takes up one that an interrupted command began. */
+export async function snapshotDisk(
+  { cloud, warn, signal }: Context,
+  { disk, name, lane, attemptId, keepSeconds }: SnapshotRequest,
+): Promise<void> {
+  let expires = Math.ceil(epochSeconds() + keepSeconds);
+  try {
+    const earlier = await cloud.compute.findSnapshot(name);
+    // One from a failed rescue may be about to expire. The disk is still there, so it is taken afresh.
+    if (earlier && (earlier.status === "FAILED" || expires - snapshotExpiry(earlier) > SNAPSHOT_LIMIT_SECONDS))
+      await cloud.compute.deleteSnapshot(name);
+    else if (earlier) expires = snapshotExpiry(earlier);
+    await cloud.compute
+      .createSnapshot(disk, name, { ...attemptLabels(lane, attemptId), [LABEL.expires]: String(expires) })
+      .catch((error: unknown) => {
+        if (!(error instanceof CloudError && error.status === 409)) throw error;
+      });
+    const made = await pollUntil({
+      read: () => cloud.compute.findSnapshot(name),
+      isDone: (snapshot) => !snapshot || ["READY", "FAILED"].includes(snapshot.status),
+      deadline: new Deadline(SNAPSHOT_LIMIT_SECONDS),
+      interval: () => 1,
+      signal,
+    });
+    if (made?.status !== "READY") throw new CloudError(`its status is ${made?.status ?? "absent"}`);
+  } catch (error) {
+    if (!(error instanceof CloudError)) throw error;
+    const advice = "Try again, or give the evidence up with --discard-evidence (LANES_DISCARD_EVIDENCE=1).";
+    throw laneError(
+      "unsaved_evidence",
+      `The disk ${disk.name} is kept: it has unsaved evidence, and its snapshot failed (${error.message}). ${advice}`,
+    );
+  }
+  warn(
+    `The disk ${disk.name} had unsaved evidence. It is kept as the snapshot ${name} until ${isoTime(expires)}.`,
+    "disk_kept",
+  );
+}
+
+export function snapshotAttempt(context: Context, { instance, lane, attemptId, spec }: Observation): Promise<void> {
+  const disk = { zone: String(instance?.zone), name: String(instance?.disks.find(({ boot }) => boot)?.source) };
+  return snapshotDisk(context, {
+    disk,
+    name: snapshotName(attemptId),
+    lane,
+    attemptId,
+    keepSeconds: spec?.keepDiskSeconds ?? DEFAULT_KEEP_SECONDS,
+  });
+}

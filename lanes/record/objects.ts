@@ -1,0 +1,108 @@
+// Each object in the bucket: its path, its schema, and the format in which it is written today.
+//
+// A field that is added to a schema must have a default or be optional, since old lanes must stay readable and
+// destroyable. Its object then gets the next format, and the schema goes on accepting the earlier ones.
+import type { z } from "zod";
+import { parseBody } from "../../cloud/http";
+import type { Bucket } from "../../cloud/storage";
+import { GUEST_FORMATS, OBJECT_NAMES } from "../../startup/contract/constants";
+import { checkpointSchema, manifestSchema, resultSchema, statusSchema } from "../../startup/contract/reports";
+import { ATTEMPT_ID, shortDigest, stackName, type LaneId } from "../names";
+import {
+  ackSchema,
+  decisionSchema,
+  leaseSchema,
+  markSchema,
+  requestEntrySchema,
+  specSchema,
+  teardownSchema,
+} from "./schemas";
+
+export interface AttemptKey {
+  lane: LaneId;
+  attemptId: string;
+}
+
+class JsonObject<Key, Value extends { format: number }> {
+  constructor(
+    readonly path: (key: Key) => string,
+    readonly schema: z.ZodType<Value>,
+    readonly format: Value["format"],
+  ) {}
+
+  async readWithGeneration(bucket: Bucket, key: Key): Promise<{ value: Value; generation: string } | undefined> {
+    const name = this.path(key);
+    const object = await bucket.read(name);
+    return (
+      object && {
+        value: parseBody(object.body, this.schema, `gs://${bucket.name}/${name}`),
+        generation: object.generation,
+      }
+    );
+  }
+
+  async read(bucket: Bucket, key: Key): Promise<Value | undefined> {
+    return (await this.readWithGeneration(bucket, key))?.value;
+  }
+
+  /** False when `ifGenerationMatch` is given and no longer holds. */
+  write(bucket: Bucket, key: Key, value: Omit<Value, "format">, ifGenerationMatch?: string): Promise<boolean> {
+    return bucket.writeJson(this.path(key), { format: this.format, ...value }, ifGenerationMatch);
+  }
+
+  delete(bucket: Bucket, key: Key): Promise<void> {
+    return bucket.delete(this.path(key));
+  }
+}
+
+export const laneFolder = (lane: LaneId): string => `${stackName(lane)}/`;
+
+/** An attempt's record, or one object in it. `OBJECT_NAMES` has those that are not JSON, such as the log. */
+export const recordPath = ({ lane, attemptId }: AttemptKey, name = ""): string =>
+  `${laneFolder(lane)}${attemptId}/${name}`;
+export const recordUrl = (bucket: string, attempt: AttemptKey): string => `gs://${bucket}/${recordPath(attempt)}`;
+
+/** Sent code is named by its digest, and so shared between lanes. */
+export const codeArchivePath = (digest: string): string => `code/${digest}.tar.gz`;
+export const gitDataPath = (digest: string): string => `code/${digest}.git.json.gz`;
+
+const ofAttempt = <Value extends { format: number }>(
+  name: string,
+  schema: z.ZodType<Value>,
+  format: number,
+): JsonObject<AttemptKey, Value> =>
+  new JsonObject((attempt) => recordPath(attempt, name), schema, format);
+
+const leasePath = (lane: LaneId): string => laneFolder(lane) + OBJECT_NAMES.lease;
+const requestPath = ({ lane, requestId }: { lane: LaneId; requestId: string }): string =>
+  `${laneFolder(lane)}requests/${shortDigest(requestId)}.json`;
+const cancellationPath = ({ issue, name }: { issue: number; name: string }): string =>
+  `plans/issue-${issue}/${name}/cancelled.json`;
+
+export const RECORD = {
+  // Written by the commands.
+  lease: new JsonObject(leasePath, leaseSchema, 1),
+  request: new JsonObject(requestPath, requestEntrySchema, 1),
+  spec: ofAttempt(OBJECT_NAMES.spec, specSchema, 2),
+  ack: ofAttempt(OBJECT_NAMES.ack, ackSchema, 1),
+  teardown: ofAttempt("teardown.json", teardownSchema, 1),
+  decision: ofAttempt("decision.json", decisionSchema, 1),
+  planCancellation: new JsonObject(cancellationPath, markSchema, 1),
+  sweep: new JsonObject<void, z.infer<typeof markSchema>>(() => "sweep.json", markSchema, 1),
+
+  // Written by the guest.
+  status: ofAttempt(OBJECT_NAMES.status, statusSchema, GUEST_FORMATS.status),
+  checkpoint: ofAttempt(OBJECT_NAMES.checkpoint, checkpointSchema, GUEST_FORMATS.checkpoint),
+  manifest: ofAttempt(OBJECT_NAMES.manifest, manifestSchema, GUEST_FORMATS.manifest),
+  result: ofAttempt(OBJECT_NAMES.result, resultSchema, GUEST_FORMATS.result),
+};
+
+/** Newest first. */
+export async function listAttempts(bucket: Bucket, lane: LaneId): Promise<string[]> {
+  const folders = await bucket.listFolders(laneFolder(lane));
+  return folders
+    .map((folder) => String(folder.split("/")[1]))
+    .filter((id) => ATTEMPT_ID.test(id))
+    .sort()
+    .reverse();
+}

@@ -1,0 +1,87 @@
+// From options to a checked request. Everything that can be refused without a VM is refused here.
+import { endpointsFrom } from "../../cloud/endpoints";
+import { CloudError } from "../../cloud/http";
+import { HubRepo } from "../../cloud/hub";
+import { RESERVED_VARIABLES } from "../../startup/contract/constants";
+import type { Code } from "../../startup/contract/input";
+import { METADATA_VALUE_LIMIT_BYTES, startupScript } from "../../startup/script";
+import { buildLadder, diskGb } from "../capacity/ladder";
+import { withSampleZones, withZones } from "../capacity/zones";
+import type { Context } from "../context";
+import { laneError } from "../errors";
+import { instanceName, newAttemptId, type LaneId } from "../names";
+import type { Options } from "../settings/options";
+import { resolveCode } from "./code";
+import type { LaunchRequest } from "./request";
+import { withEarlierAttempts } from "./resume";
+import { readSecrets, refuseExposed } from "./secrets";
+import { guestInput } from "./spec";
+import { commandOf, secretNames, variablesOf } from "./workload";
+
+/** The checks that need neither the network nor the code. */
+export function checkOptions(context: Context, lane: LaneId, options: Options): void {
+  instanceName(context.namePrefix, lane);
+  commandOf(options);
+  if (options.zone && options.region) throw laneError("invalid_settings", "Give either --zone or --region, not both.");
+  buildLadder(withSampleZones(options));
+  const variables = Object.keys(variablesOf(options));
+  const reserved = [...variables, ...options.secret].find((name) => RESERVED_VARIABLES.includes(name));
+  if (reserved) throw laneError("invalid_settings", `The guest sets ${reserved} itself, so it cannot be passed.`);
+  const both = secretNames(options).find((name) => variables.includes(name));
+  if (both) throw laneError("invalid_settings", `${both} is a secret, so it cannot also be given with --env.`);
+  if (options.workdir && (options.repo || options.repoBranch)) {
+    throw laneError(
+      "invalid_settings",
+      "The code comes from --workdir or from --repo and --repo-branch, not from both.",
+    );
+  }
+}
+
+async function checkHub(
+  { env, signal }: Context,
+  { hubRepo, hubAllowPublic }: Options,
+  token: string | undefined,
+): Promise<void> {
+  if (!hubRepo) return;
+  const isPrivate = await new HubRepo(endpointsFrom(env).hub, hubRepo, token, signal)
+    .isPrivate()
+    .catch((error: unknown) => {
+      if (!(error instanceof CloudError && [401, 403, 404].includes(error.status ?? 0))) throw error;
+      throw laneError(
+        "hub_repo_unusable",
+        `HF_TOKEN cannot reach the dataset ${hubRepo} (status ${error.status}). Create it, or mend the token.`,
+      );
+    });
+  if (!isPrivate && !hubAllowPublic) {
+    throw laneError(
+      "hub_repo_public",
+      `The dataset ${hubRepo} is public, and logs would go there. Make it private, or set hubAllowPublic.`,
+    );
+  }
+}
+
+/** `code` is given for a retry, which runs what the first try ran. */
+export async function resolveRequest(
+  context: Context,
+  lane: LaneId,
+  given: Options,
+  code?: Code,
+): Promise<LaunchRequest> {
+  checkOptions(context, lane, given);
+  const options = await withEarlierAttempts(context, lane, given);
+  const secrets = readSecrets(secretNames(options), context);
+  refuseExposed(secrets, options);
+  const request = { lane, options, ...(code ? { code } : await resolveCode(context, options, secrets)) };
+  const size = Buffer.byteLength(startupScript(guestInput(context, request, newAttemptId())));
+  if (size > METADATA_VALUE_LIMIT_BYTES) {
+    const problem = `With this command and environment the startup script has ${size} bytes, over the metadata limit of ${METADATA_VALUE_LIMIT_BYTES}`;
+    throw laneError("metadata_too_large", `${problem}. Move the long text into a file in the code.`);
+  }
+  if (diskGb(options) > options.bootDiskGb)
+    context.warn(`The image needs ${diskGb(options)} GB, so the disk is raised to that.`, "disk_raised");
+  const [owner] = await Promise.all([
+    context.cloud.credentials.principal(),
+    checkHub(context, options, secrets.HF_TOKEN),
+  ]);
+  return { ...request, owner, folder: context.folder, options: await withZones(context, options) };
+}

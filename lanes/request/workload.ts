@@ -1,0 +1,45 @@
+// What a launch runs, as opposed to where it runs it.
+import { posix } from "node:path";
+import { join } from "shlex";
+import { laneError } from "../errors";
+import { shortDigest } from "../names";
+import type { Options } from "../settings/options";
+import type { LaunchRequest } from "./request";
+
+export function commandOf({ workloadCmd, hydra, hydraCommand }: Options): string {
+  if (workloadCmd && hydra) throw laneError("invalid_workload", "Give either a workload command or --hydra, not both.");
+  if (hydra && !hydraCommand)
+    throw laneError("invalid_workload", "--hydra needs the setting hydraCommand in lanes.yaml.");
+  if (hydra) return `${hydraCommand} ${join(hydra)}`;
+  if (workloadCmd) return workloadCmd;
+  throw laneError(
+    "invalid_workload",
+    "The workload command is missing. Pass --workload-cmd, or set workloadCmd in the stack's config.",
+  );
+}
+
+export function secretNames({ secret, hubRepo, notify }: Options): string[] {
+  const implied = [...(hubRepo ? ["HF_TOKEN"] : []), ...(notify && !notify.includes(":") ? [notify] : [])];
+  return [...new Set([...secret, ...implied])].sort();
+}
+
+export const variablesOf = ({ env, envPin }: Options): Record<string, string> => ({ ...envPin, ...env });
+
+/** The workload is the code, command, setup, environment, container and inputs; not the machine, the limits or the tool's version. */
+export function workloadDigest({ options, code }: Pick<LaunchRequest, "options" | "code">): string {
+  const version = code.kind === "git" ? code.commit : code.kind === "archive" ? code.digest : null;
+  const variables = Object.entries(variablesOf(options)).sort(([a], [b]) => (a < b ? -1 : 1));
+  return shortDigest(
+    JSON.stringify([
+      version,
+      commandOf(options),
+      options.setupCmd ?? null,
+      variables,
+      [...new Set(options.secret)].sort(),
+      options.container ?? null,
+      Object.entries(options.input ?? {}).sort(),
+      // Only when it is given: a request without it keeps its first digest, by which plans know their finished lanes.
+      ...(options.requirements ? [posix.normalize(options.requirements)] : []),
+    ]),
+  );
+}

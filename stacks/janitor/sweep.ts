@@ -1,0 +1,80 @@
+// Removes what the audit found stale. Each removal looks again first, and gives false if its subject has changed.
+import pLimit from "p-limit";
+import type { Instance } from "../../cloud/compute-resources";
+import { deleteVm, release } from "../../lanes/lifecycle/release";
+import { attemptRunBy, type LaneId } from "../../lanes/names";
+import { observeAttempt, observeLane } from "../../lanes/state/observe";
+import { classify } from "../../lanes/state/verdict";
+import { epochSeconds } from "../../util/clock";
+import { destroyStack } from "../engine/stack";
+import { PARALLEL_LANES } from "../fleet/scan";
+import type { Session } from "../session";
+import { isInUse, judgeInstance, type AuditFinding, type AuditRecord } from "./findings";
+import type { AuditLimits } from "./limits";
+
+const PARALLEL_ENGINES = 2;
+
+async function removeInstance(
+  session: Session,
+  listed: Instance,
+  record: AuditRecord,
+  limits: AuditLimits,
+): Promise<boolean> {
+  const vm = await session.cloud.compute.findInstance(listed);
+  if (vm?.id !== listed.id) return vm === undefined;
+  const owner = attemptRunBy(vm);
+  const seen = owner && (await observeAttempt(session, owner.lane, owner.attemptId, { listed: vm }));
+  const again = judgeInstance(vm, [], seen, limits, epochSeconds());
+  if (again.action !== "would-delete") return false;
+  const discardEvidence = record.reason === "evidence-expired" && again.reason === record.reason;
+  if (seen) await release(session, seen.lane, seen.attemptId, { force: true, discardEvidence, swept: true });
+  // Also covers a VM that its lane's name does not lead to, such as one with another prefix and no record.
+  if (!seen || discardEvidence || !classify(seen).unsaved) await deleteVm(session, vm);
+  else if ((await session.cloud.compute.findInstance(vm))?.id === vm.id)
+    throw new Error(`Run the audit with the --name-prefix of ${vm.name}.`);
+  return true;
+}
+
+async function removeIdleStack(session: Session, lane: LaneId): Promise<boolean> {
+  const { attempts, current } = await observeLane(session, lane);
+  if (attempts.some(isInUse)) return false;
+  if (current) await release(session, lane, current.attemptId, { force: false, discardEvidence: false, swept: true });
+  return destroyStack(session, lane);
+}
+
+async function remove(session: Session, { record, subject }: AuditFinding, limits: AuditLimits): Promise<boolean> {
+  const { compute, secrets } = session.cloud;
+  if ("vm" in subject) return removeInstance(session, subject.vm, record, limits);
+  if ("idleLane" in subject) return removeIdleStack(session, subject.idleLane);
+  if ("disk" in subject) {
+    if ((await compute.findDisk(subject.disk))?.id !== subject.disk.id) return false;
+    await compute.deleteDisk(subject.disk);
+  } else if ("snapshot" in subject) await compute.deleteSnapshot(subject.snapshot.name);
+  else if ("secret" in subject) await secrets.delete(subject.secret.name);
+  else await subject.lock.remove();
+  return true;
+}
+
+async function act(session: Session, finding: AuditFinding, limits: AuditLimits): Promise<AuditRecord> {
+  const { record } = finding;
+  if (record.action === "would-escalate") return { ...record, action: "escalated" };
+  if (record.action !== "would-delete") return record;
+  try {
+    return (await remove(session, finding, limits))
+      ? { ...record, action: "deleted" }
+      : { ...record, action: "skipped", note: "It changed after it was listed." };
+  } catch (error) {
+    session.signal?.throwIfAborted();
+    return { ...record, action: "delete-failed", note: (error as Error).message };
+  }
+}
+
+/** What bills goes first. Stacks go last, and few at a time, since each takes an engine. */
+export async function sweep(session: Session, findings: AuditFinding[], limits: AuditLimits): Promise<AuditRecord[]> {
+  const actOnEach = (isStack: boolean, parallel: number): Promise<AuditRecord[]> => {
+    const limit = pLimit(parallel);
+    const chosen = findings.filter(({ record }) => (record.kind === "stack") === isStack);
+    return Promise.all(chosen.map((finding) => limit(act, session, finding, limits)));
+  };
+  return [...(await actOnEach(false, PARALLEL_LANES)), ...(await actOnEach(true, PARALLEL_ENGINES))];
+}

@@ -1,0 +1,26 @@
+// A plan, compiled. It is plain JSON, so that it can be stored and run somewhere other than where it was written.
+import type { LaneId } from "../../lanes/names";
+import type { Settings } from "../../lanes/settings/sources";
+
+export interface PlanLane {
+  name: string;
+  /** Its key in the file. The lanes of a matrix share it. */
+  group: string;
+  lane: LaneId;
+  needs: string[];
+  /** Its own, the plan's defaults and the project's, merged. */
+  settings: Settings;
+  /** Its file and line. */
+  place: string;
+}
+
+export interface Plan {
+  /** That of its file, where the default code and `.env` are looked for. */
+  folder: string;
+  issue: number;
+  name: string;
+  maxParallel: number;
+  maxCost?: number;
+  /** Each comes after those that it needs. */
+  lanes: PlanLane[];
+}

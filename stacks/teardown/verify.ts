@@ -1,0 +1,56 @@
+// What `finalize` checks before it deletes anything.
+import { laneError } from "../../lanes/errors";
+import { laneFlags, stackName } from "../../lanes/names";
+import type { Reason } from "../../lanes/reasons";
+import { RECORD, recordPath } from "../../lanes/record/objects";
+import type { Observation } from "../../lanes/state/observe";
+import { classify, isFinal } from "../../lanes/state/verdict";
+import { LaneError } from "../../util/errors";
+import type { Session } from "../session";
+
+export function unverified(reason: Reason, problem: string, seen: Observation): LaneError {
+  const fields = { phase: "confirm_artifacts", attempt_id: seen.attemptId };
+  return laneError(reason, `Nothing was deleted: ${problem}`, { fields });
+}
+
+export async function verify({ cloud, options }: Session, seen: Observation): Promise<void> {
+  const { lane } = seen;
+  const verdict = classify(seen);
+  const flags = laneFlags(lane);
+  if (!isFinal(verdict))
+    throw unverified(
+      "confirm_artifacts_failed",
+      `${stackName(lane)} has not ended. Run \`lanes wait ${flags}\`, or \`lanes cancel\`.`,
+      seen,
+    );
+  if (verdict.unsaved && seen.instance && !options.discardEvidence) {
+    const ways =
+      "Or pass --skip-confirm-artifacts to keep the disk as a snapshot, or --discard-evidence to give it up.";
+    throw unverified(
+      "upload_verification_failed",
+      `the disk holds evidence that is not saved. Run \`lanes rescue ${flags}\`. ${ways}`,
+      seen,
+    );
+  }
+  const [absent] =
+    verdict.status === "done" || verdict.reason === "missing_outputs" ? (verdict.ending?.unmatchedOutputs ?? []) : [];
+  if (absent)
+    throw unverified(
+      "confirm_artifacts_failed",
+      `nothing matched --output ${absent}. Pass --skip-confirm-artifacts to go on.`,
+      seen,
+    );
+  const record = recordPath(seen);
+  const { files = [] } = (await RECORD.manifest.read(cloud.bucket, seen)) ?? {};
+  const listings = await Promise.all(
+    [...new Set(files.map((file) => file.record ?? record))].map((each) => cloud.bucket.listWithChecksums(each)),
+  );
+  const checksums = new Map(listings.flat().map(({ name, md5Hash }) => [name, md5Hash]));
+  const damaged = files.find((file) => checksums.get((file.record ?? record) + file.object) !== file.objectMd5);
+  if (damaged)
+    throw unverified(
+      "upload_verification_failed",
+      `${damaged.path} is missing from the record, or has changed. Pass --skip-confirm-artifacts to go on.`,
+      seen,
+    );
+}
