@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from guest.contract.constants import COMPLETION_SENTINEL
+from guest.contract.input import Code, GuestInput
+
 Json = dict[str, Any]
 
-# Of the status, the result, the manifest and the snapshot. The report and the Hub's manifest are still in format 1.
-FORMAT = 2
 MACHINE_ROOT = Path(os.environ.get("LANES_GUEST_ROOT") or "/")
 RUN_DIR = MACHINE_ROOT / "run/lanes"
 # The entry script makes these. Whatever is written to them goes into the log and into the setup's log.
@@ -31,7 +32,7 @@ HUB_URL = os.environ.get("HF_ENDPOINT") or "https://huggingface.co"
 
 @dataclass(frozen=True)
 class Config:
-    """Mirrors `GuestInput` in input.ts. Durations are in seconds."""
+    """The guest's input under Python's names, and the paths that follow from it. Durations are in seconds."""
 
     tool_version: str
     issue: int
@@ -39,7 +40,7 @@ class Config:
     attempt_id: str
     project: str
     bucket: str
-    code: Json
+    code: Code
     command: str
     setup_command: str | None
     requirements: str | None
@@ -69,9 +70,14 @@ class Config:
 
     @staticmethod
     def load() -> "Config":
-        raw = json.loads((RUN_DIR / "input.json").read_bytes())
-        raw.update(raw.pop("seconds"))
-        return Config(**{"".join(f"_{c.lower()}" if c.isupper() else c for c in key): raw[key] for key in raw})
+        return Config.of(json.loads((RUN_DIR / "input.json").read_bytes()))
+
+    @staticmethod
+    def of(guest_input: GuestInput) -> "Config":
+        """Each key becomes the field of the same name in snake case, and so does each key of `seconds`."""
+        values: Json = {**guest_input, **guest_input["seconds"]}
+        del values["seconds"]
+        return Config(**{"".join(f"_{c.lower()}" if c.isupper() else c for c in key): values[key] for key in values})
 
     @property
     def record(self) -> str:
@@ -108,7 +114,7 @@ class Config:
 
     @property
     def completion_sentinel(self) -> Path:
-        return self.results_dir / self.attempt_id / ".completion-sentinel.json"
+        return self.results_dir / self.attempt_id / COMPLETION_SENTINEL
 
     @property
     def deliverables_ok(self) -> Path:

@@ -10,6 +10,8 @@ from guest.cloud import compute
 from guest.cloud.metadata import NoCredentials
 from guest.cloud.store import Store
 from guest.config import LOG_PIPE, RUN_DIR, SETUP_PIPE, Config, Json
+from guest.contract.constants import SUCCESSFUL_PHASES, Objects
+from guest.contract.reports import Detail, EndingReport
 from guest.environment import paths
 from guest.environment.variables import read_secrets, workload_environment
 from guest.evidence.baseline import WITHOUT_CHANGE_TIME, Baseline
@@ -20,7 +22,6 @@ from guest.machine.processes import Family
 from guest.machine.stop_monitor import Interrupted, Watch
 from guest.prepare.preparation import Preparation, setup_failure
 from guest.prepare.restore import Restore
-from guest.record.earlier_attempts import SUCCESSES
 from guest.record.uploader import Uploader
 from guest.reporting.capture import Capture
 from guest.reporting.log_copy import LogCopy
@@ -42,6 +43,8 @@ MISSING_SECRET_EXIT = 78
 WEBHOOK_SECONDS = 10
 # For processes that outlive the command.
 LEFTOVER_GRACE = 3
+# With these reasons the attempt has failed, but the workload itself succeeded, so its checkpoints are complete.
+FAILED_AFTER_EXIT_0 = ("missing_outputs", "unpushed_commits")
 
 
 class Supervisor:
@@ -144,9 +147,9 @@ class Supervisor:
 
     def _lane_is_anothers(self) -> bool:
         """The fence that keeps two racing launches to one workload. Only a definite answer stops this one."""
-        deadline = Deadline(8)
+        deadline, name = Deadline(8), f"{self._config.lane}/{Objects.LEASE}"
         try:
-            lease = retry(lambda: self._store.read_json(f"{self._config.lane}/lease.json", deadline), deadline, tries=3)
+            lease = retry(lambda: self._store.read_json(name, deadline), deadline, tries=3)
         except NoCredentials as error:
             say(str(error))
             return False
@@ -167,7 +170,7 @@ class Supervisor:
             if is_interrupted and not ending.clean:
                 stop.interrupt()
             else:
-                has_succeeded = ending.phase in SUCCESSES or ending.reason in ("missing_outputs", "unpushed_commits")
+                has_succeeded = ending.phase in SUCCESSFUL_PHASES or ending.reason in FAILED_AFTER_EXIT_0
                 stop.clear_away(Writers.SUCCEEDED if has_succeeded else Writers.FAILED, ending.at)
         except OSError as error:
             # The save must go on, whatever state the workload has left its folders in.
@@ -241,11 +244,11 @@ class Supervisor:
                 warnings.warn(warning["code"], warning["note"])
         save.run(self._baseline, self._secrets.get("HF_TOKEN"), self._checkpoints)
         result = save.publish()
-        all_saved = bool(result["persist"] == "ok")
+        all_saved = result["persist"] == "ok"
         values = {"persist": result["persist"], "phase": ending.phase}
         self._remember(save)
         if not all_saved:
-            detail = json.loads(json_bytes({"heartbeatAt": time.time(), "ending": result}))
+            detail = json.loads(json_bytes(Detail(heartbeatAt=time.time(), ending=result)))
             values = {"detail": json.dumps(detail), **values}
         say(f"phase {ending.phase}, persist {result['persist']}")
         telling = start("the webhook", lambda: self._notify(result, Deadline(WEBHOOK_SECONDS, deadline)))
@@ -269,7 +272,7 @@ class Supervisor:
         except OSError as error:
             warnings.warn("log_incomplete", f"The end of the log could not be written to the disk: {error}.")
 
-    def _notify(self, result: Json, deadline: Deadline) -> None:
+    def _notify(self, result: EndingReport, deadline: Deadline) -> None:
         """A later boot tells the webhook again only if it has other news of the save."""
         target = self._config.notify
         if target and self._journal.read("notified") != result["persist"]:
@@ -285,7 +288,7 @@ class Supervisor:
 
         def seen() -> bool:
             try:
-                return self._store.read_json(f"{self._config.record}ack.json", deadline) is not None
+                return self._store.read_json(self._config.record + Objects.ACK, deadline) is not None
             except (NetError, OutOfTime):
                 # An unreadable acknowledgement only means waiting out the limit.
                 return False

@@ -6,13 +6,14 @@ from dataclasses import replace
 from guest.checkpoints.held_files import HeldFiles
 from guest.checkpoints.layout import Files
 from guest.checkpoints.names import LINKS, UNNUMBERED, Group, group_of
-from guest.config import FORMAT, Json
+from guest.config import Json
+from guest.contract.constants import Formats, Objects
+from guest.contract.reports import CheckpointManifest, TreeEntry
 from guest.record.item import Item, as_tree, entries_of, exact_name, shown
 from guest.record.uploader import Uploader
 from guest.util.content import document
 from guest.util.timing import Deadline
 
-PREFIX = "checkpoints/"
 SMALL_REQUEST_SECONDS = 20
 
 
@@ -20,9 +21,9 @@ class Snapshot:
     def __init__(self, uploader: Uploader, held: HeldFiles) -> None:
         self._uploader = uploader
         self._held = held
-        self._entries: dict[Group, list[Json]] = {}
-        self._logs: dict[str, Json] = {}
-        self._written: list[Json] | None = None
+        self._entries: dict[Group, list[TreeEntry]] = {}
+        self._logs: dict[str, TreeEntry] = {}
+        self._written: list[TreeEntry] | None = None
         # The objects of this snapshot, and of the one before, which stays for a reader who is in the middle of it.
         self._in_use: tuple[set[str], set[str]] = (set(), set())
         self._stored: dict[Group, Files] = {}
@@ -46,7 +47,7 @@ class Snapshot:
         readable, _borrowed = self._held.borrow(items)
         # New names, so that the good snapshot's objects are never overwritten.
         self._uploader.upload_all(
-            [replace(item, exact=exact) for item in readable], deadline, f"{PREFIX}{time.time_ns()}/"
+            [replace(item, exact=exact) for item in readable], deadline, f"{Objects.CHECKPOINT_FILES}{time.time_ns()}/"
         )
 
     def add(self, group: Group, files: Files, deadline: Deadline) -> str | None:
@@ -77,9 +78,14 @@ class Snapshot:
         entries = [by_path[path] for path in sorted(by_path)]
         if not entries or entries == self._written:
             return False
-        pointer = {"format": FORMAT, "takenAt": time.time(), "folder": shown(folder), **as_tree(entries)}
+        manifest: CheckpointManifest = {
+            "format": Formats.CHECKPOINT,
+            "takenAt": time.time(),
+            "folder": shown(folder),
+            **as_tree(entries),
+        }
         limit = Deadline(SMALL_REQUEST_SECONDS, deadline)
-        self._uploader.store.put(f"{self._uploader.record}checkpoint.json", document(pointer), limit)
+        self._uploader.store.put(self._uploader.record + Objects.CHECKPOINT, document(manifest), limit)
         self._written, self._in_use = entries, (_objects(entries), self._in_use[0])
         return True
 
@@ -88,7 +94,7 @@ class Snapshot:
         uploader = self._uploader
         wanted = _objects([entry for item in current if (entry := uploader.entry(item))])
         wanted |= _objects([entry for entries in self._entries.values() for entry in entries]).union(*self._in_use)
-        unused = {name for name in list(uploader.objects) if name.startswith(PREFIX)} - wanted
+        unused = {name for name in list(uploader.objects) if name.startswith(Objects.CHECKPOINT_FILES)} - wanted
         for path in [path for path, stored in list(uploader.known.items()) if _objects([stored["entry"]]) & unused]:
             del uploader.known[path]
         for name in unused:
@@ -96,6 +102,6 @@ class Snapshot:
             uploader.objects.discard(name)
 
 
-def _objects(entries: list[Json]) -> set[str]:
+def _objects(entries: list[TreeEntry]) -> set[str]:
     """Those in this attempt's own record."""
     return {entry["object"] for entry in entries if "object" in entry and "record" not in entry}

@@ -9,6 +9,7 @@ from guest.checkpoints.names import DIAGNOSTIC, LINKS, LOG, TEMPORARY, UNNUMBERE
 from guest.checkpoints.rules import Judge, Moment, Writers
 from guest.checkpoints.snapshot import Snapshot
 from guest.config import Config
+from guest.contract.constants import Objects
 from guest.evidence.baseline import WITHOUT_CHANGE_TIME, Baseline
 from guest.evidence.collect import Collector, checkpoint_path, record_path
 from guest.machine.journal import Journal
@@ -256,7 +257,7 @@ class Checkpoints:
     def finish(self, deadline: Deadline) -> None:
         """An upload that is under way may be nearly done, so it gets some time even if a newer save is waiting."""
         if self._is_later_boot:
-            store, name = self._uploader.store, f"{self._uploader.record}checkpoint.json"
+            store, name = self._uploader.store, self._uploader.record + Objects.CHECKPOINT
             self._snapshot.recall(retry(lambda: store.read_json(name, deadline), deadline) or {})
         self._uploading.end_with(deadline)
         Share(deadline, 1 / 6).wait_until(lambda: not self._syncing.locked())

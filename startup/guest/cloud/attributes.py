@@ -5,6 +5,7 @@ import time
 
 from guest.cloud.metadata import HEADERS
 from guest.config import METADATA_URL
+from guest.contract.constants import ATTRIBUTE_NAMESPACE
 from guest.util.console import say
 from guest.util.net import NetError, request
 from guest.util.timing import Deadline, start
@@ -53,14 +54,14 @@ class Attributes:
                     self._changed.wait(0.05 if self._waiting else None)
                 key, value = next(iter(self._waiting.items()))
             try:
-                url = f"{METADATA_URL}/instance/guest-attributes/eps/{key}"
+                url = f"{METADATA_URL}/instance/guest-attributes/{ATTRIBUTE_NAMESPACE}/{key}"
                 request("PUT", url, Deadline(5), headers=HEADERS, body=value.encode())
                 self._sent.append(time.monotonic())
             except NetError as error:
                 if error.transient:
                     time.sleep(1)
                     continue
-                say(f"the guest attribute eps/{key} was refused: {error}")
+                say(f"the guest attribute {ATTRIBUTE_NAMESPACE}/{key} was refused: {error}")
             with self._changed:
                 if self._waiting.get(key) == value:
                     del self._waiting[key]

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from guest.config import PIPE_DIR, Config
+from guest.contract.constants import RESERVED_VARIABLES
 from guest.environment import container_files, docker
 from guest.environment.python_env import FALLBACK_BIN
 from guest.machine import system
@@ -24,7 +25,7 @@ exec "${@:2}"
 # These describe the machine's files, and mean nothing among the image's.
 MACHINE_VARIABLES = ("PATH", "HOME", "LD_LIBRARY_PATH")
 # With those that start with EPS_, these describe the lane, so no image may set them.
-LANE_VARIABLES = ("PWD", "WORKLOAD_ROOT", "REPO_ROOT", "PYTHONPATH")
+LANE_VARIABLES = (*RESERVED_VARIABLES, "PYTHONPATH")
 
 _image_variables: dict[str, str] = {}
 

@@ -80,7 +80,7 @@ def workload_environment(config: Config, secrets: dict[str, str]) -> dict[str, s
         "EPS_ISSUE": str(config.issue),
         "EPS_ATTEMPT_ID": config.attempt_id,
         "EPS_LANE": config.lane,
-        "EPS_CODE_COMMIT": config.code.get("commit") or "",
+        "EPS_CODE_COMMIT": str(config.code.get("commit") or ""),
         "EPS_INPUTS_DIR": str(INPUTS_DIR),
         "EPS_LOG_PATH": str(config.log_copy),
         "EPS_SENTINEL_PATH": str(config.completion_sentinel),

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from guest.config import CACHE_DIR, INPUTS_DIR, LOG_DIR, STATE_DIR, WORKSPACE, Config
+from guest.contract.constants import Objects
 from guest.environment import paths
 from guest.evidence.baseline import Baseline, Entry, walk
 from guest.evidence.exclusions import CACHE_RULE, credential_rule, default_rule, exclude_rule
@@ -47,8 +48,8 @@ def unmatched_outputs(config: Config) -> list[str]:
 
 def record_path(config: Config, path: Path) -> str:
     if path.is_relative_to(config.root):
-        return "/".join(["outputs", *path.relative_to(config.root).parts])
-    return f"external{paths.in_workload(config, path)}"
+        return "/".join([Objects.OUTPUTS.rstrip("/"), *path.relative_to(config.root).parts])
+    return Objects.EXTERNAL.rstrip("/") + str(paths.in_workload(config, path))
 
 
 def without_inner_links(config: Config, path: Path) -> Path:
@@ -68,7 +69,7 @@ class Collector:
 
     def _name(self, path: Path) -> str:
         if path.is_relative_to(LOG_DIR):
-            return f"worker_logs/{path.relative_to(LOG_DIR)}"
+            return f"{Objects.WORKER_LOGS}{path.relative_to(LOG_DIR)}"
         return record_path(self._config, path)
 
     def _failed(self, path: Path, error: OSError) -> None:
@@ -170,7 +171,7 @@ class Collector:
             *(item.source for item in sentinels if isinstance(item.source, Path)),
         }
         if trouble := paths.unreachable(config):
-            evidence.unreadable["external/"] = trouble
+            evidence.unreadable[Objects.EXTERNAL] = trouble
         for path in [match for pattern in config.outputs for match in expand(config, pattern)]:
             self._take_declared(path)
         since_ns = baseline.taken_ns if baseline else int(boot_time() * 1e9)
@@ -181,7 +182,8 @@ class Collector:
                 self.take_checkpoints(changes)
             self._take_below(changes, config.root, baseline.is_changed, since_ns)
             for item in changes:
-                (evidence.worker_logs if item.path.startswith("outputs/logs/") else evidence.outputs).append(item)
+                is_log = item.path.startswith(f"{Objects.OUTPUTS}logs/")
+                (evidence.worker_logs if is_log else evidence.outputs).append(item)
             self._name_strays(since_ns)
         self._take_parents()
         evidence.worker_logs.sort(key=lambda item: -item.modified_ns)

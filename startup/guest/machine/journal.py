@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from guest.config import RUN_DIR, Config
+from guest.contract.reports import Reason, TerminalPhase
 from guest.machine.disk import free_bytes
 from guest.util.console import say
 
@@ -16,8 +17,8 @@ RESERVE_BYTES = 16 << 20
 
 @dataclass
 class Ending:
-    phase: str
-    reason: str
+    phase: TerminalPhase
+    reason: Reason
     note: str
     exit_code: int | None = None
     gate: str | None = None

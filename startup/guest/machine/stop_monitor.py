@@ -5,6 +5,8 @@ from urllib.parse import quote
 
 from guest.cloud import compute, metadata
 from guest.config import METADATA_URL, RUN_DIR, STORAGE_URL, Config
+from guest.contract.constants import STOP_KEY, STOP_REQUESTS
+from guest.contract.reports import Reason, TerminalPhase
 from guest.machine.disk import disk_is_full
 from guest.machine.journal import Ending
 from guest.util.console import say
@@ -49,7 +51,7 @@ class Watch:
         self._ending: Ending | None = None
         self.shutting_down = False
         # Keys that exist from the start: the server cannot watch a folder's listing, or a key that is absent.
-        self._watch_key("attributes/eps-stop", {"parked": "parked", "cancelled": "cancelled"})
+        self._watch_key(f"attributes/{STOP_KEY}", STOP_REQUESTS)
         self._watch_key("preempted", {"TRUE": "preempted"})
         self._watch_key("maintenance-event", {TERMINATE: "host_maintenance"})
         repeat("probing the network", self._probe, lambda: config.heartbeat, self.lifetime)
@@ -58,7 +60,7 @@ class Watch:
     @property
     def asked_to_stop(self) -> bool:
         """Whoever asks has seen the launch, and a shutdown waits for nobody."""
-        return self.shutting_down or (self._ending is not None and self._ending.reason in ("parked", "cancelled"))
+        return self.shutting_down or (self._ending is not None and self._ending.reason in STOP_REQUESTS.values())
 
     def grace(self) -> Deadline:
         """The workload's time between SIGTERM and SIGKILL. Most of what is left goes to saving, if a shutdown comes."""
@@ -96,10 +98,10 @@ class Watch:
         Deadline(6).wait_until(lambda: self._ending is not None)
         return self._ending
 
-    def _stop(self, reason: str, note: str, phase: str = "failed") -> None:
+    def _stop(self, reason: Reason, note: str, phase: TerminalPhase = "failed") -> None:
         self._ending = self._ending or Ending(phase, reason, note)
 
-    def _watch_key(self, key: str, reasons: dict[str, str]) -> None:
+    def _watch_key(self, key: str, reasons: dict[str, Reason]) -> None:
         etag = "0"
 
         def await_change() -> None:
@@ -142,7 +144,7 @@ class Watch:
         seconds = SPOT_SHUTDOWN if spot else MAINTENANCE_SHUTDOWN if maintenance else USUAL_SHUTDOWN
         self.lifetime.shorten(began + seconds - time.monotonic())
         if preempted or maintenance:
-            reason = "preempted" if preempted else "host_maintenance"
+            reason: Reason = "preempted" if preempted else "host_maintenance"
             self._stop(reason, NOTES[reason])
         elif (RUN_DIR / "rebooting").exists():
             self._stop("rebooted", "The machine was rebooted. A workload is never run twice.")

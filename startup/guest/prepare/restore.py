@@ -2,7 +2,9 @@
 
 from pathlib import Path
 
-from guest.config import INPUTS_DIR, Config, Json
+from guest.config import INPUTS_DIR, Config
+from guest.contract.constants import Objects
+from guest.contract.reports import TreeEntry
 from guest.environment import paths
 from guest.record.earlier_attempts import read_saved
 from guest.record.item import Item, exact_name
@@ -28,8 +30,8 @@ class Restore:
             entries = read_saved(self._uploader.store, lane, attempt_id, self._deadline).outputs(for_resume=False)
             self._writer.write([(entry, INPUTS_DIR / name / _relative(entry)) for entry in entries])
 
-    def _place(self, entry: Json) -> Path:
-        if entry["path"].startswith("outputs/"):
+    def _place(self, entry: TreeEntry) -> Path:
+        if entry["path"].startswith(Objects.OUTPUTS):
             return self._config.root / _relative(entry)
         path = Path("/", _relative(entry))
         # By its folder, so that a link which is there already is replaced, not followed.
@@ -63,7 +65,7 @@ class Restore:
             )
 
 
-def _relative(entry: Json) -> str:
+def _relative(entry: TreeEntry) -> str:
     parts = exact_name(entry).split("/")[1:]
     if {"", ".", ".."} & set(parts):
         raise BadRecord(f"the name {entry['path']} would lead outside its folder")

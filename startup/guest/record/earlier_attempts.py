@@ -5,26 +5,27 @@ from dataclasses import dataclass, field
 
 from guest.cloud.store import Store
 from guest.config import Json
+from guest.contract.constants import COMPLETION_SENTINEL, SUCCESSFUL_PHASES, Objects
+from guest.contract.reports import TreeEntry
 from guest.record.item import entries_of
 from guest.util.net import retry
 from guest.util.timing import Deadline
 
 TRIES = 6
-SUCCESSES = ("done", "gate", "finalize_failed_artifacts_ok")
 # Lanes itself makes these in every attempt.
-OWN = re.compile(r"outputs/eval_results(/issue_\d+(/att-[^/]+(/\.completion-sentinel\.json)?)?)?")
+OWN = re.compile(rf"{Objects.OUTPUTS}eval_results(/issue_\d+(/att-[^/]+(/{re.escape(COMPLETION_SENTINEL)})?)?)?")
 
 
 @dataclass
 class Saved:
     # None when the attempt left no manifest.
-    entries: list[Json] | None = None
-    snapshot: list[Json] = field(default_factory=list)
+    entries: list[TreeEntry] | None = None
+    snapshot: list[TreeEntry] = field(default_factory=list)
     # The record's name for the checkpoint folder, when its files in `entries` may be torn.
     folder: str | None = None
     is_partial: bool = False
 
-    def outputs(self, *, for_resume: bool) -> list[Json]:
+    def outputs(self, *, for_resume: bool) -> list[TreeEntry]:
         """The checkpoint folder comes from the snapshot. Without one, only an input gets what a crash left there."""
         entries = self.entries or []
         if self.folder and (self.snapshot or for_resume):
@@ -35,7 +36,7 @@ class Saved:
 
 
 def is_output(path: str) -> bool:
-    return path.startswith(("outputs/", "external/"))
+    return path.startswith((Objects.OUTPUTS, Objects.EXTERNAL))
 
 
 def read_saved(store: Store, lane: str, attempt_id: str, deadline: Deadline) -> Saved:
@@ -45,20 +46,20 @@ def read_saved(store: Store, lane: str, attempt_id: str, deadline: Deadline) -> 
     def read(name: str) -> Json:
         return retry(lambda: store.read_json(record + name, deadline), deadline, TRIES) or {}
 
-    def entries(tree: Json) -> list[Json]:
+    def entries(tree: Json) -> list[TreeEntry]:
         return [{"record": record, **entry} if "object" in entry else entry for entry in entries_of(tree)]
 
-    result, manifest, snapshot = read("result.json"), read("manifest.json"), read("checkpoint.json")
-    status, ending = result.get("status") or read("status.json"), result.get("ending", {})
+    result, manifest, snapshot = read(Objects.RESULT), read(Objects.MANIFEST), read(Objects.CHECKPOINT)
+    status, ending = result.get("status") or read(Objects.STATUS), result.get("ending", {})
     if result and not ending["workloadStarted"]:
         return Saved()
     is_partial = any(is_output(entry["path"]) for entry in manifest.get("missing", []))
-    if manifest and ending.get("phase") in SUCCESSES and not is_partial:
+    if manifest and ending.get("phase") in SUCCESSFUL_PHASES and not is_partial:
         return Saved(entries(manifest))
     folder = snapshot.get("folder") or manifest.get("checkpointFolder")
     saved = Saved(entries(manifest) if manifest else None, entries(snapshot), folder, is_partial)
     # A launch that was killed leaves no spec.
-    lacks_snapshot = not snapshot and read("spec.json").get("guest", {}).get("checkpointDir") is not None
+    lacks_snapshot = not snapshot and read(Objects.SPEC).get("guest", {}).get("checkpointDir") is not None
     if status.get("resumedFrom") and (lacks_snapshot or not manifest):
         earlier = read_saved(store, lane, status["resumedFrom"], deadline)
         if not manifest:

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from guest.config import Json
+from guest.contract.constants import Objects
+from guest.contract.reports import Tree, TreeEntry
 from guest.util.content import Content, opened
 from guest.util.masking import mask_text
 
@@ -82,14 +84,18 @@ class Item:
         expected = (self.size, self.modified_ns) if self.exact else None
         return opened(self.source, self.tail, keep_binary=not self.is_log, expected=expected)
 
-    def describe(self) -> Json:
+    def describe(self) -> TreeEntry:
         """Its entry in a manifest, less what is known only once its bytes are stored."""
-        entry = _spelled("path", "rawPath", self.path)
+        entry: TreeEntry = {"path": self.shown}
+        if raw := _raw_name(self.path):
+            entry["rawPath"] = raw
         if isinstance(self.source, Path):
             # As text, because a JavaScript reader would round the number.
-            entry.update(mode=stat.S_IMODE(self.mode), modifiedNs=str(self.modified_ns))
+            entry.update({"mode": stat.S_IMODE(self.mode), "modifiedNs": str(self.modified_ns)})
         if self.is_link:
-            entry.update(_spelled("target", "rawTarget", str(self.target)))
+            entry["target"] = shown(str(self.target))
+            if raw := _raw_name(str(self.target)):
+                entry["rawTarget"] = raw
         elif self.is_folder and self.target is not None:
             entry["viaLink"] = True
         elif self.is_file and self.mode & 0o100:
@@ -104,21 +110,25 @@ def shown(path: str) -> str:
     return os.fsencode(mask_text(path)).decode(errors="backslashreplace")
 
 
-def _spelled(key: str, raw_key: str, name: str) -> Json:
-    if shown(name) == mask_text(name):
-        return {key: shown(name)}
-    return {key: shown(name), raw_key: base64.b64encode(os.fsencode(mask_text(name))).decode()}
+def _raw_name(name: str) -> str | None:
+    """The bytes of a name that is not UTF-8, in base64, since JSON cannot hold them. None for any other name."""
+    masked = mask_text(name)
+    return None if shown(name) == masked else base64.b64encode(os.fsencode(masked)).decode()
 
 
-def exact_name(entry: Json, key: str = "path", raw_key: str = "rawPath") -> str:
-    return os.fsdecode(base64.b64decode(entry[raw_key])) if raw_key in entry else str(entry[key])
+def exact_name(entry: TreeEntry) -> str:
+    return os.fsdecode(base64.b64decode(entry["rawPath"])) if "rawPath" in entry else entry["path"]
+
+
+def exact_target(link: TreeEntry) -> str:
+    return os.fsdecode(base64.b64decode(link["rawTarget"])) if "rawTarget" in link else link["target"]
 
 
 def object_name(item: Item) -> str:
     """Names that Cloud Storage forbids, or that would leak a secret, are replaced by a hash."""
     if item.shown == item.path and item.path.isprintable() and len(item.path.encode()) <= NAME_LIMIT:
         return item.path
-    return f"renamed/{hashlib.sha256(os.fsencode(item.path)).hexdigest()}"
+    return Objects.RENAMED + hashlib.sha256(os.fsencode(item.path)).hexdigest()
 
 
 def ancestors(path: str) -> list[str]:
@@ -126,7 +136,7 @@ def ancestors(path: str) -> list[str]:
     return ["/".join(parts[:length]) for length in range(1, len(parts))]
 
 
-def as_tree(entries: list[Json]) -> Json:
+def as_tree(entries: list[TreeEntry]) -> Tree:
     """The three lists of a manifest or a snapshot. A link that has saved things behind it is a folder there."""
     parents = {
         parent
@@ -140,6 +150,6 @@ def as_tree(entries: list[Json]) -> Json:
     }
 
 
-def entries_of(tree: Json) -> list[Json]:
+def entries_of(tree: Json) -> list[TreeEntry]:
     """Format 1 has only files."""
     return [entry for kind in ("files", "links", "folders") for entry in tree.get(kind, [])]

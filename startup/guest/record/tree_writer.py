@@ -9,14 +9,14 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from guest.cloud.store import Store
-from guest.config import Json
+from guest.contract.reports import TreeEntry
 from guest.record.earlier_attempts import TRIES
-from guest.record.item import exact_name
+from guest.record.item import exact_target
 from guest.record.uploader import WORKERS
 from guest.util.net import BLOCK, retry
 from guest.util.timing import Deadline
 
-Placed = list[tuple[Json, Path]]
+Placed = list[tuple[TreeEntry, Path]]
 
 
 class BadRecord(Exception):
@@ -51,7 +51,7 @@ class TreeWriter:
         _join_hard_links(files)
         for place, entry in links.items():
             _clear(place)
-            place.symlink_to(exact_name(entry, "target", "rawTarget"))
+            place.symlink_to(exact_target(entry))
             _set_time(entry, place)
         # Last, because writing into a folder changes its time.
         for entry, place in reversed(folders):
@@ -87,7 +87,7 @@ def _clear(place: Path) -> None:
     place.unlink(missing_ok=True)
 
 
-def _set_time(entry: Json, place: Path) -> None:
+def _set_time(entry: TreeEntry, place: Path) -> None:
     if "modifiedNs" in entry:
         os.utime(place, ns=(time.time_ns(), int(entry["modifiedNs"])), follow_symlinks=False)
 

@@ -7,9 +7,11 @@ import threading
 import uuid
 from collections import deque
 from collections.abc import Callable
+from typing import TypedDict
 
 from guest.cloud.store import Store
-from guest.config import Json
+from guest.contract.constants import Objects
+from guest.contract.reports import TreeEntry
 from guest.record.item import Item, object_name
 from guest.util.content import Content, FileContent, Unreadable
 from guest.util.net import NetError
@@ -22,11 +24,18 @@ PACK_FROM_COUNT = 200
 PACK_BYTES = 2 << 20
 
 
+class StoredFile(TypedDict):
+    """The version of a file that is in the bucket, and its entry for the manifest."""
+
+    version: list[int]
+    entry: TreeEntry
+
+
 class Uploader:
-    def __init__(self, store: Store, record: str, known: dict[str, Json]) -> None:
+    def __init__(self, store: Store, record: str, known: dict[str, StoredFile]) -> None:
         self.store = store
         self.record = record
-        # By path: the version of the file that is stored, and its manifest entry.
+        # The files that are confirmed stored, by path.
         self.known = known
         self.errors: dict[str, Exception] = {}
         # Every object that this boot has written, by its name in the record.
@@ -36,7 +45,7 @@ class Uploader:
         # A checkpoint is an output too, and must not travel twice. By path: its version, and when its upload ends.
         self._under_way: dict[str, tuple[list[int], Deadline]] = {}
 
-    def entry(self, item: Item) -> Json | None:
+    def entry(self, item: Item) -> TreeEntry | None:
         """Its manifest entry, once it is stored. Links and folders have no bytes to store."""
         if not item.is_file:
             return item.describe()
@@ -101,13 +110,13 @@ class Uploader:
 
     def _put_pack(self, items: list[Item], prefix: str, deadline: Deadline) -> None:
         buffer = io.BytesIO()
-        packed: list[tuple[Item, Json]] = []
+        packed: list[tuple[Item, TreeEntry]] = []
         with tarfile.open(fileobj=buffer, mode="w") as archive:
             for item in items:
                 try:
                     with item.open() as content:
                         data = content.read(0, content.size)
-                        entry = {**_describe(item, content), "sha256": hashlib.sha256(data).hexdigest()}
+                        entry: TreeEntry = {**_describe(item, content), "sha256": hashlib.sha256(data).hexdigest()}
                 except Unreadable as error:
                     self.errors[item.path] = error
                     continue
@@ -116,19 +125,19 @@ class Uploader:
                 archive.addfile(member, io.BytesIO(data))
                 padded = len(data) + -len(data) % tarfile.BLOCKSIZE
                 packed.append((item, {**entry, "offset": buffer.tell() - padded}))
-        name = f"{prefix}packs/{uuid.uuid4().hex}.tar"
+        name = f"{prefix}{Objects.PACKS}{uuid.uuid4().hex}.tar"
         self.objects.add(name)
         digest = self.store.put(self.record + name, Content(buffer.getvalue()), deadline)
         for item, entry in packed:
             self._remember(item, entry, name, digest.md5)
 
-    def _remember(self, item: Item, entry: Json, name: str, md5: str) -> None:
+    def _remember(self, item: Item, entry: TreeEntry, name: str, md5: str) -> None:
         self.known[item.path] = {"version": item.version, "entry": {**entry, "object": name, "objectMd5": md5}}
         self.on_stored(item)
 
 
-def _describe(item: Item, content: Content) -> Json:
-    entry = {**item.describe(), "size": content.size}
+def _describe(item: Item, content: Content) -> TreeEntry:
+    entry: TreeEntry = {**item.describe(), "size": content.size}
     notes = []
     if content.secret:
         entry["secret"] = content.secret

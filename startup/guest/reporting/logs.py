@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+from guest.contract.constants import LOG_OFFSET_DIGITS, Objects
 from guest.record.uploader import Uploader
 from guest.util import masking
 from guest.util.content import Content, opened
@@ -67,5 +68,6 @@ class Log:
                 is_end = self._pushed + len(data) + masking.reach() >= content.size
             self._chunk = data[: len(data) - masking.unfinished(data)] if is_end else data
         if self._chunk:
-            self._uploader.store.put(f"{self._uploader.record}log/{self._pushed:016d}", Content(self._chunk), deadline)
+            name = f"{Objects.LOG_CHUNKS}{self._pushed:0{LOG_OFFSET_DIGITS}d}"
+            self._uploader.store.put(self._uploader.record + name, Content(self._chunk), deadline)
             self._pushed, self._chunk = self._pushed + len(self._chunk), b""

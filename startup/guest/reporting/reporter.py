@@ -4,7 +4,9 @@ import json
 import time
 
 from guest.cloud.attributes import Attributes
-from guest.config import FORMAT, Config, Json
+from guest.config import Config
+from guest.contract.constants import Formats, Objects
+from guest.contract.reports import Detail, Status
 from guest.machine.activity import Gpus
 from guest.record.uploader import Uploader
 from guest.reporting.logs import Log, excerpt
@@ -17,6 +19,8 @@ from guest.util.timing import Deadline, OutOfTime, boot_time, repeat
 
 # Cloud Storage takes one write a second for each name.
 STATUS_SPACING = 1.1
+# A change in one of these is published at once. Any other change waits for the next heartbeat.
+URGENT_KEYS = ("phase", "progress", "sentinels", "sentinelErrors", "checkpointAt", "warnings")
 FOREVER = float("inf")
 
 
@@ -65,10 +69,10 @@ class Reporter:
         say(f"phase {phase}")
         self.attributes.set("phase", phase)
 
-    def status(self) -> Json:
+    def status(self) -> Status:
         began = self.workload_started_at is not None
         return {
-            "format": FORMAT,
+            "format": Formats.STATUS,
             "phase": self._phase,
             "heartbeatAt": time.time(),
             "bootedAt": self._booted_at,
@@ -101,15 +105,16 @@ class Reporter:
 
     def _beat(self) -> None:
         status = self.status()
-        keys = ("phase", "progress", "sentinels", "sentinelErrors", "checkpointAt", "warnings")
-        news = [status[key] for key in keys]
+        news = [value for key, value in status.items() if key in URGENT_KEYS]
         young = time.time() - (self.workload_started_at or 0) < 2 * self._config.heartbeat
         news.append(status["logTail"] if young else None)
         if news == self._last_news and time.monotonic() < self._next_beat:
             return
         self._last_news, self._next_beat = news, time.monotonic() + self._config.heartbeat
         try:
-            self._uploader.store.put(f"{self._config.record}status.json", document(status), self._patience(self._alive))
+            self._uploader.store.put(
+                self._config.record + Objects.STATUS, document(status), self._patience(self._alive)
+            )
         except (NetError, OutOfTime):
-            self.attributes.set("detail", json.dumps({"heartbeatAt": time.time()}))
+            self.attributes.set("detail", json.dumps(Detail(heartbeatAt=time.time())))
             raise

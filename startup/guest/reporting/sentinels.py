@@ -9,6 +9,8 @@ import threading
 from pathlib import Path
 
 from guest.config import LOG_DIR, Config, Json
+from guest.contract.constants import Objects
+from guest.contract.reports import Sentinel, SentinelError, SentinelFields
 from guest.record.item import Item
 from guest.record.uploader import Uploader
 from guest.util.content import Unreadable, opened
@@ -57,7 +59,7 @@ def _load(body: bytes) -> Json:
     return {re.sub(r"(?<=[a-z])[- ]?(?=[A-Z])|-", "_", key.strip()).lower(): fields[key] for key in fields} | fields
 
 
-def parse(path: Path, body: bytes) -> Json:
+def parse(path: Path, body: bytes) -> SentinelFields:
     """Raises ValueError, with the cause, for a file that is no valid sentinel."""
     fields = _load(body)
     absent = [key for key in ("sentinel_schema_version", "kind", "version") if fields.get(key) is None]
@@ -77,7 +79,10 @@ def parse(path: Path, body: bytes) -> Json:
         "blocks_pipeline": gate is not None and _word(fields.get("blocks_pipeline")) not in ("false", "no", "off", "0"),
         "note": note,
         "note_truncated": truncated,
-        **{key: _clipped(fields.get(key))[0] for key in ("version", "task_id", "by", "ts")},
+        "version": _clipped(fields["version"])[0],
+        "task_id": _clipped(fields.get("task_id"))[0],
+        "by": _clipped(fields.get("by"))[0],
+        "ts": _clipped(fields.get("ts"))[0],
     }
 
 
@@ -88,7 +93,7 @@ class Sentinels:
         self._uploader = uploader
         self._lock = threading.Lock()
         # By name, so that a sentinel is reported once however often it is read: its file, and its fields or its fault.
-        self._seen: dict[str, tuple[Item, Json | str]] = {}
+        self._seen: dict[str, tuple[Item, SentinelFields | str]] = {}
         self._not_files: list[str] = []
 
     def scan(self) -> list[Item]:
@@ -97,13 +102,13 @@ class Sentinels:
             self._not_files = sorted(name for name, path in paths.items() if not path.is_file())
             for name, path in paths.items():
                 if path.is_file():
-                    item = Item.of(f"sentinels/{name}", path)
+                    item = Item.of(Objects.SENTINELS + name, path)
                     if name not in self._seen or self._seen[name][0] != item:
                         self._seen[name] = (item, self._read(path))
             return [item for name, (item, _) in self._seen.items() if name in paths]
 
     @staticmethod
-    def _read(path: Path) -> Json | str:
+    def _read(path: Path) -> SentinelFields | str:
         try:
             with opened(path) as content:
                 if content.size > SIZE_LIMIT:
@@ -114,15 +119,15 @@ class Sentinels:
         except RecursionError:
             return TOO_DEEP
 
-    def _sorted(self) -> list[tuple[str, Item, Json | str]]:
+    def _sorted(self) -> list[tuple[str, Item, SentinelFields | str]]:
         with self._lock:
             return [(name, *self._seen[name]) for name in sorted(self._seen)]
 
-    def valid(self) -> list[Json]:
+    def valid(self) -> list[Sentinel]:
         found = [(item, fields) for _, item, fields in self._sorted() if isinstance(fields, dict)]
         return [{**fields, "stored": self._uploader.entry(item) is not None} for item, fields in found]
 
-    def errors(self) -> list[Json]:
+    def errors(self) -> list[SentinelError]:
         faults = [(name, fault) for name, _, fault in self._sorted() if isinstance(fault, str)]
         faults += [(name, "it is not a regular file") for name in self._not_files]
         return [{"name": name, "problem": fault} for name, fault in faults]

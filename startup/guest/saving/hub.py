@@ -6,6 +6,7 @@ import json
 from typing import Any
 
 from guest.config import HUB_URL, Json
+from guest.contract.reports import Checksum
 from guest.record.item import Item
 from guest.util.content import Content
 from guest.util.net import NetError, Response, request, retry
@@ -44,7 +45,7 @@ class Hub:
     def _call(self, url: str, value: Json, kind: str = "application/json") -> Any:
         return self._post(url, json.dumps(value).encode(), kind).json()
 
-    def commit(self, summary: str, files: dict[str, Item]) -> dict[str, Json]:
+    def commit(self, summary: str, files: dict[str, Item]) -> dict[str, Checksum]:
         """Returns the size and checksum of each file that is now visible, by its path on the Hub."""
         described = {path: self._describe(item) for path, item in files.items()}
         self.withheld |= {path for path, facts in described.items() if facts["holdsSecret"]}

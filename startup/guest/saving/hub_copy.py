@@ -5,7 +5,9 @@ import queue
 import time
 from collections.abc import Iterator
 
-from guest.config import Config, Json
+from guest.config import Config
+from guest.contract.constants import Formats, Objects
+from guest.contract.reports import Checksum, HubFile, HubManifest, HubSummary, Missing
 from guest.evidence.collect import Evidence
 from guest.machine.journal import Ending
 from guest.record.item import Item, object_name
@@ -49,7 +51,7 @@ class HubCopy:
         self._hub = Hub(str(config.hub_repo), token or "", deadline)
         self._groups: queue.Queue[dict[str, Item] | None] = queue.Queue()
         self._wanted: dict[str, Item] = {}
-        self._stored: dict[str, Json] = {}
+        self._stored: dict[str, Checksum] = {}
         self._errors: dict[str, str] = {}
         self._thread = start("the copy to the Hub", self._work) if token else None
         self.outcome = "timeout" if token else "skipped_no_token"
@@ -62,16 +64,16 @@ class HubCopy:
         self._groups.put(fresh)
 
     def begin(self, report: Item, tail: list[Item], sentinels: list[Item]) -> None:
-        name = "workload_tail.log" if self._clean else "workload.log"
+        name = Objects.WORKLOAD_TAIL if self._clean else Objects.WORKLOAD_LOG
         self._queue({report.path: report, **({name: tail[0]} if tail else {})})
         self._queue({f"logs_{object_name(item)}": item for item in sentinels})
 
     def add(self, logs: list[Item], evidence: Evidence) -> None:
         stamp = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
-        named = {item.path.replace("workload.log", f"workload_{stamp}.log"): item for item in logs}
+        named = {item.path.replace(Objects.WORKLOAD_LOG, f"workload_{stamp}.log"): item for item in logs}
         for item in evidence.worker_logs:
-            name = object_name(item).replace("worker_logs/", "worker_logs/workspace_logs/", 1)
-            named[name.replace("outputs/logs/", "worker_logs/", 1)] = item
+            name = object_name(item).replace(Objects.WORKER_LOGS, "worker_logs/workspace_logs/", 1)
+            named[name.replace(f"{Objects.OUTPUTS}logs/", "worker_logs/", 1)] = item
         self._queue(named)
         self._queue({self._result_name(item) or object_name(item): item for item in evidence.declared})
         self._queue({result: item for item in evidence.outputs if (result := self._result_name(item))})
@@ -85,9 +87,10 @@ class HubCopy:
         if any(fnmatch.fnmatchcase(folder, pattern) for folder in folders for pattern in DOWNLOAD_FOLDERS):
             return None
         for folder in (f"eval_results/issue_{issue}/", f"data/issue_{issue}/", f"data/issue{issue}/"):
-            if name.startswith(f"outputs/{folder}"):
-                return folder.replace("/", "_", 1) + name.removeprefix(f"outputs/{folder}")
-        return name.removeprefix("outputs/") if any(f.startswith("analysis_tensors") for f in folders) else None
+            if name.startswith(Objects.OUTPUTS + folder):
+                return folder.replace("/", "_", 1) + name.removeprefix(Objects.OUTPUTS + folder)
+        is_tensor = any(folder.startswith("analysis_tensors") for folder in folders)
+        return name.removeprefix(Objects.OUTPUTS) if is_tensor else None
 
     def _commit(self, files: dict[str, Item]) -> bool:
         try:
@@ -110,25 +113,27 @@ class HubCopy:
             for batch in [group] if first else batches(group):
                 self._commit(batch)
             first = False
-        story = "persist_transcript.log" if self._clean else "crash_persist_transcript.log"
-        closing = {"hub_manifest.json": json_bytes(self._manifest()), story: transcript()}
+        transcript_name = Objects.TRANSCRIPT if self._clean else Objects.HUB_CRASH_TRANSCRIPT
+        closing = {Objects.HUB_MANIFEST: json_bytes(self._manifest()), transcript_name: transcript()}
         closed = self._commit({name: Item.of(name, data) for name, data in closing.items()})
         if not self._deadline.passed():
             is_whole = all(entry["reason"] == HOLDS_SECRET for entry in self._missing())
             self.outcome = "ok" if closed and is_whole else "failed_uploads"
 
-    def _missing(self) -> list[Json]:
+    def _missing(self) -> list[Missing]:
         absent = {name: item for name, item in self._wanted.items() if name not in self._stored}
         return [{"path": item.shown, "reason": self._errors.get(name, self.outcome)} for name, item in absent.items()]
 
-    def _manifest(self) -> Json:
-        files = [{"path": self._wanted[name].shown, "hubPath": name, **facts} for name, facts in self._stored.items()]
-        return {"format": 1, "files": files, "missing": self._missing()}
+    def _manifest(self) -> HubManifest:
+        files: list[HubFile] = [
+            {"path": self._wanted[name].shown, "hubPath": name, **facts} for name, facts in self._stored.items()
+        ]
+        return {"format": Formats.HUB_MANIFEST, "files": files, "missing": self._missing()}
 
     def wait(self) -> None:
         self._deadline.wait_until(lambda: self._thread is None or not self._thread.is_alive())
 
-    def summary(self) -> Json:
+    def summary(self) -> HubSummary:
         return {
             "repo": self._config.hub_repo,
             "folder": self._folder,

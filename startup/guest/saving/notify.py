@@ -1,16 +1,16 @@
 """--notify: posts the final verdict to a webhook."""
 
-from guest.config import Config, Json
+from guest.config import Config
+from guest.contract.constants import STATUS_OF_PHASE
+from guest.contract.reports import EndingReport, Sentinel
 from guest.util.console import say
 from guest.util.content import json_bytes
 from guest.util.net import NetError, request, retry
 from guest.util.timing import Deadline, OutOfTime
 
-STATUS = {"done": "done", "finalize_failed_artifacts_ok": "done", "gate": "gate"}
 
-
-def notify(config: Config, url: str, ending: Json, sentinels: list[Json], deadline: Deadline) -> bool:
-    status = STATUS.get(ending["phase"], "dead")
+def notify(config: Config, url: str, ending: EndingReport, sentinels: list[Sentinel], deadline: Deadline) -> bool:
+    status = STATUS_OF_PHASE[ending["phase"]]
     unsaved = "" if ending["persist"] == "ok" else " NOT ALL EVIDENCE IS SAVED."
     body = json_bytes(
         {
@@ -21,7 +21,10 @@ def notify(config: Config, url: str, ending: Json, sentinels: list[Json], deadli
             "attempt_id": config.attempt_id,
             "status": status,
             "exit_code": ending["exitCode"],
-            **{key: ending[key] for key in ("reason", "note", "gate", "persist")},
+            "reason": ending["reason"],
+            "note": ending["note"],
+            "gate": ending["gate"],
+            "persist": ending["persist"],
             "sentinels": sentinels,
             "record_url": f"gs://{config.bucket}/{config.record}",
         }

@@ -8,7 +8,9 @@ from pathlib import Path
 
 from guest.checkpoints.sync import Checkpoints
 from guest.cloud.metadata import NoCredentials
-from guest.config import FORMAT, Config, Json
+from guest.config import Config
+from guest.contract.constants import Formats, Objects
+from guest.contract.reports import EndingReport, Manifest, Missing, Result, TreeEntry
 from guest.evidence.baseline import Baseline
 from guest.evidence.collect import Collector, Evidence, checkpoint_path, record_path, unmatched_outputs
 from guest.machine.journal import Ending
@@ -60,32 +62,32 @@ class Save:
         self._uploading = Earlier(deadline, min(15, deadline.left() / 6))
         self.withheld: str | None = None
         # From an earlier boot's journal: what it stored, and the names of what it could not.
-        self.earlier_entries: list[Json] = []
+        self.earlier_entries: list[TreeEntry] = []
         self.earlier_missing: list[str] = []
-        self.stored: list[Json] = []
+        self.stored: list[TreeEntry] = []
         self.missing: list[str] = []
 
     def run(self, baseline: Baseline | None, hub_token: str | None, checkpoints: Checkpoints | None) -> None:
         config = self._config
         self._uploader.on_stored = self._announce
-        report = Item.of("done_report.json" if self._ending.clean else "crash_report.json", self._report())
+        report = Item.of(Objects.DONE_REPORT if self._ending.clean else Objects.CRASH_REPORT, self._report())
         sentinels = self._reporter.sentinels.scan()
         log = config.log if self._reporter.workload_started_at else config.setup_log
         if config.hub_repo and not self.withheld:
             self._hub = HubCopy(config, self._ending, hub_token, self._uploading)
-            self._hub.begin(report, logs_among({"workload_tail.log": log}, TAIL_BYTES), sentinels)
+            self._hub.begin(report, logs_among({Objects.WORKLOAD_TAIL: log}, TAIL_BYTES), sentinels)
         self._step([report])
         self._step(sentinels)
-        self._step(logs_among({"workload_tail.log": log}, RECORD_TAIL_BYTES))
+        self._step(logs_among({Objects.WORKLOAD_TAIL: log}, RECORD_TAIL_BYTES))
         evidence = self._evidence = self._collect(baseline, sentinels)
-        logs = logs_among({"workload.log": config.log, "setup.log": config.setup_log})
+        logs = logs_among({Objects.WORKLOAD_LOG: config.log, Objects.SETUP_LOG: config.setup_log})
         if self._hub:
             self._hub.add(logs, evidence)
         self._step(logs + evidence.worker_logs)
         syncing = checkpoints and start("the last checkpoint sync", lambda: checkpoints.finish(self._uploading))
         if syncing:
             self._await(syncing, share=1 / 2)
-        bundle = [Item.of("unpushed.bundle", config.unpushed_bundle)] if config.unpushed_bundle.is_file() else []
+        bundle = [Item.of(Objects.UNPUSHED_BUNDLE, config.unpushed_bundle)] if config.unpushed_bundle.is_file() else []
         self._step(by_size(evidence.declared + bundle))
         self._step(by_size(evidence.outputs))
         if syncing:
@@ -107,7 +109,7 @@ class Save:
         if finished:
             return finished[0]
         part = collector.evidence
-        unreadable = {**part.unreadable, "outputs/": "not all of it could be listed"}
+        unreadable = {**part.unreadable, Objects.OUTPUTS: "not all of it could be listed"}
         return Evidence(part.worker_logs[:], part.declared[:], part.outputs[:], dict(part.skipped), unreadable)
 
     def _step(self, items: list[Item]) -> None:
@@ -135,7 +137,7 @@ class Save:
         config, ending = self._config, self._ending
         return json_bytes(
             {
-                "format": 1,
+                "format": Formats.REPORT,
                 "issue": config.issue,
                 "lane": config.lane,
                 "attempt_id": config.attempt_id,
@@ -150,8 +152,8 @@ class Save:
             }
         )
 
-    def _account(self) -> tuple[list[Json], dict[str, str], list[Exception]]:
-        stored: list[Json] = []
+    def _account(self) -> tuple[list[TreeEntry], dict[str, str], list[Exception]]:
+        stored: list[TreeEntry] = []
         missing = dict(self._evidence.unreadable)
         errors: list[Exception] = []
         for item in self._items:
@@ -165,7 +167,7 @@ class Save:
                 (say if len(errors) <= CONSOLE_LINES else note)(f"NOT SAVED {item.shown}: {errors[-1]}")
         if self._lacks_snapshot:
             errors.append(errors[-1] if errors else OutOfTime())
-            missing["checkpoint.json"] = "it lacks the newest finished checkpoint"
+            missing[Objects.CHECKPOINT] = "it lacks the newest finished checkpoint"
         # A boot empties /tmp, so a later one may find less than the first did.
         present = {item.shown for item in self._items}
         stored += [entry for entry in self.earlier_entries if is_output(entry["path"]) and entry["path"] not in present]
@@ -179,22 +181,22 @@ class Save:
             note(f"skipped {shown(path)}: {rule}")
         return stored, missing, errors
 
-    def publish(self) -> Json:
+    def publish(self) -> EndingReport:
         """Writes the manifest, then the result, and returns the ending as poll will see it."""
         stored, missing, errors = self._account()
         self.stored = stored
         if any(isinstance(error, NoCredentials) for error in errors):
             say(str(NoCredentials()))
 
-        def write(name: str, value: Json, deadline: Deadline) -> None:
+        def write(name: str, value: Manifest | Result, deadline: Deadline) -> None:
             try:
-                self._uploader.store.put(self._config.record + name, document({"format": FORMAT, **value}), deadline)
+                self._uploader.store.put(self._config.record + name, document(value), deadline)
             except (NetError, OutOfTime) as error:
                 say(f"NOT SAVED {name}: {error}")
                 missing[name] = str(error)
                 errors.append(error)
 
-        def ending() -> Json:
+        def ending() -> EndingReport:
             listed = _listed(missing)
             return {
                 "phase": self._ending.phase,
@@ -212,20 +214,26 @@ class Save:
             }
 
         # The transcript describes the evidence and is not part of it, so its loss keeps no disk.
-        story = Item.of("persist_transcript.log", transcript())
-        if self._uploader.upload_all([story], Deadline(self._deadline.left() / 4)):
-            stored.append(self._uploader.known[story.path]["entry"])
+        console_log = Item.of(Objects.TRANSCRIPT, transcript())
+        if self._uploader.upload_all([console_log], Deadline(self._deadline.left() / 4)):
+            stored.append(self._uploader.known[console_log.path]["entry"])
         self.missing = [shown(path) for path in missing]
-        manifest = {**as_tree(stored), "missing": _listed(missing), "skipped": _listed(self._evidence.skipped)}
+        tree = as_tree(stored)
+        manifest: Manifest = {
+            "format": Formats.MANIFEST,
+            "files": tree["files"],
+            "links": tree["links"],
+            "folders": tree["folders"],
+            "missing": _listed(missing),
+            "skipped": _listed(self._evidence.skipped),
+            "hub": self._hub.summary() if self._hub else None,
+        }
         if self._config.checkpoint_dir:
             manifest["checkpointFolder"] = shown(record_path(self._config, checkpoint_path(self._config)))
-        write(
-            "manifest.json",
-            {**manifest, "hub": self._hub and self._hub.summary()},
-            Deadline(self._deadline.left() * 0.7),
-        )
+        write(Objects.MANIFEST, manifest, Deadline(self._deadline.left() * 0.7))
         self._reporter.stop()
-        write("result.json", {"ending": ending(), "status": self._reporter.status()}, self._deadline)
+        result: Result = {"format": Formats.RESULT, "ending": ending(), "status": self._reporter.status()}
+        write(Objects.RESULT, result, self._deadline)
         return ending()
 
 
@@ -233,7 +241,7 @@ def _some(paths: list[str]) -> str:
     return ", ".join(paths[:3]) + (f" and {len(paths) - 3} more" if len(paths) > 3 else "")
 
 
-def _warn_of_secrets(stored: list[Json]) -> None:
+def _warn_of_secrets(stored: list[TreeEntry]) -> None:
     if intact := [entry["path"] for entry in stored if entry.get("secret") == "intact"]:
         advice = "Masking would break a binary file, so it is stored as it is, and kept from the Hub. Do not share it."
         warn("secret_in_binary", f"A secret's value is in {_some(intact)}. {advice}")
@@ -241,7 +249,7 @@ def _warn_of_secrets(stored: list[Json]) -> None:
         warn("secret_masked", f"A secret's value is replaced by asterisks in {_some(masked)}.")
 
 
-def _listed(reasons: dict[str, str]) -> list[Json]:
+def _listed(reasons: dict[str, str]) -> list[Missing]:
     return [{"path": shown(path), "reason": reason} for path, reason in reasons.items()]
 
 

@@ -1,6 +1,6 @@
 """What a user should know though nothing failed. Poll, wait and fetch show it as `warnings`."""
 
-from guest.config import Json
+from guest.contract.reports import WarningReport
 from guest.util.console import say
 
 _notes: dict[str, str] = {}
@@ -17,5 +17,5 @@ def withdraw(code: str) -> None:
     _notes.pop(code, None)
 
 
-def listed() -> list[Json]:
+def listed() -> list[WarningReport]:
     return [{"code": code, "note": note} for code, note in list(_notes.items())]

@@ -4,6 +4,7 @@ import signal
 import time
 
 from guest.config import LOG_PIPE, Config
+from guest.contract.reports import Reason
 from guest.environment import container, shell
 from guest.environment.shell import SHELL
 from guest.evidence.collect import unmatched_outputs
@@ -112,7 +113,7 @@ class Workload:
             )
         return None
 
-    def _failure(self, status: int, reason: str, who: str) -> Ending:
+    def _failure(self, status: int, reason: Reason, who: str) -> Ending:
         code = status if status > 0 else 128 - status
         if shutdown := self._watch.shutdown_ending():
             return shutdown
@@ -127,7 +128,7 @@ class Workload:
             return Ending("failed", "killed_by_signal", f"{who} died of {name}.{cause}", code)
         return Ending("failed", reason, f"{who} exited {code}.{cause}", code)
 
-    def _success(self, reason: str, note: str, exit_code: int | None = 0) -> Ending:
+    def _success(self, reason: Reason, note: str, exit_code: int | None = 0) -> Ending:
         config = self._config
         if fault := self._machine_fault(exit_code):
             return fault

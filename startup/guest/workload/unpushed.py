@@ -8,7 +8,8 @@ from guest.util.console import say
 
 def save_unpushed_commits(config: Config, env: dict[str, str]) -> bool:
     """Bundles the commits that the workload made and that no remote has. True when there were any."""
-    if config.code["kind"] != "git" or not (config.root / ".git").exists():
+    code = config.code
+    if code["kind"] != "git" or not (config.root / ".git").exists():
         return False
 
     def git(*arguments: str) -> list[str]:
@@ -17,7 +18,7 @@ def save_unpushed_commits(config: Config, env: dict[str, str]) -> bool:
         )
         return done.stdout.decode(errors="replace").splitlines()
 
-    unpushed = ["--ignore-missing", "HEAD", "--branches", "--not", "--remotes", config.code["commit"]]
+    unpushed = ["--ignore-missing", "HEAD", "--branches", "--not", "--remotes", code["commit"]]
     # The clone is partial, so git would otherwise download each branch of the remote that it is told of.
     listing = ["rev-list", "--missing=allow-any", *unpushed]
     commits: list[str] = []

@@ -1,0 +1,44 @@
+import { execFileSync } from "node:child_process";
+import { chmodSync, cpSync, mkdtempSync, readdirSync, readFileSync, rmSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { expect } from "chai";
+import { packGuest } from "../../../scripts/pack-guest.mjs";
+import { METADATA_VALUE_LIMIT_BYTES, startupScript } from "../../../startup/script";
+
+const STARTUP = join(__dirname, "../../../startup");
+const IMPORT_ALL = `
+import importlib, pkgutil, guest
+for module in pkgutil.walk_packages(guest.__path__, "guest."):
+    if module.name != "guest.__main__":
+        importlib.import_module(module.name)
+`;
+
+const modulesIn = (folder: string) =>
+  readdirSync(join(folder, "guest"), { recursive: true, encoding: "utf8" }).filter((path) => path.endsWith(".py"));
+
+describe("the guest's archive", () => {
+  let folder: string;
+  const script = () => startupScript({ attemptId: "att-1" });
+  const archive = () => Buffer.from(/printf %s '([A-Za-z0-9+/=]+)'/.exec(script())[1], "base64");
+
+  beforeEach(() => (folder = mkdtempSync(join(tmpdir(), "lanes-archive-"))));
+  afterEach(() => rmSync(folder, { recursive: true }));
+
+  it("holds every module, and they all import with only the standard library", () => {
+    execFileSync("tar", ["-xzmf", "-", "-C", folder], { input: archive() });
+    expect(modulesIn(folder)).to.have.members(modulesIn(STARTUP));
+    execFileSync("python3", ["-B", "-E", "-S", "-c", IMPORT_ALL], { cwd: folder });
+  });
+
+  it("has the same bytes whatever the files' times, modes and place", () => {
+    cpSync(STARTUP, join(folder, "copy"), { recursive: true });
+    chmodSync(join(folder, "copy/guest/config.py"), 0o700);
+    packGuest(join(folder, "copy"), join(folder, "guest.tar.gz"));
+    expect(readFileSync(join(folder, "guest.tar.gz")).equals(archive())).to.be.true;
+  });
+
+  it("leaves 100 KB of the metadata's limit for the user's command and variables", () => {
+    expect(METADATA_VALUE_LIMIT_BYTES - script().length).to.be.above(100_000);
+  });
+});
