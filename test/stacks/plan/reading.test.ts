@@ -62,7 +62,7 @@ describe("reading a plan", () => {
     for (const name of ["plan", "settings"]) {
       expect(
         JSON.parse(readFileSync(join(ROOT, `schemas/${name}.json`), "utf8")),
-        "run `npm run schemas`",
+        "run `npm run generate`",
       ).to.deep.equal(JSON.parse(JSON.stringify(jsonSchema(name))));
     }
     const fits = (name, text) => new Ajv().validate(jsonSchema(name), parse(text));
