@@ -51,7 +51,8 @@ power_off() {
   "${LANES_GUEST_POWEROFF:-poweroff}" || "${LANES_GUEST_POWEROFF:-poweroff}" -f
 }
 
-# The timer: kills a supervisor that has missed its check-in, and takes over if this script was itself killed.
+# The timer. It kills a supervisor that has missed its check-in. If this script is itself killed, the timer waits for
+# the supervisor to end, starts a second one if the save was not finished, and powers the machine off.
 watch_supervisor() {
   local due
   while sleep 1 && kill -0 "$1" 2>/dev/null; do
@@ -76,7 +77,7 @@ supervise() {
   PYTHONPATH="$RUN_DIR" python3 -B -s -m guest "$@" </dev/null &
   supervisor=$!
   echo "$supervisor" >"$RUN_DIR/supervisor.pid"
-  # The script runner waits for whoever holds its pipe.
+  # The script runner waits until every process has closed its output, so the timer must not inherit that.
   watch_supervisor "$supervisor" "$@" >/dev/null 2>&1 &
   watcher=$!
   wait "$supervisor"
@@ -115,7 +116,7 @@ fi
 trap power_off EXIT
 
 mkdir -p "$RUN_DIR"
-# A second run within one boot leaves the machine to the first.
+# If the script is run twice in one boot, the second run exits without powering off, and the first carries on.
 if ! (set -o noclobber && echo "$LANES_ATTEMPT $$" >"$RUN_DIR/entry") 2>/dev/null && [[ -s $RUN_DIR/entry ]]; then
   trap - EXIT
   say 'the script has already run in this boot'
@@ -126,7 +127,8 @@ echo -900 2>/dev/null >/proc/self/oom_score_adj
 unpack_guest "$RUN_DIR"
 printf '%s' "$LANES_INPUT" | base64 -d >"$RUN_DIR/input.json"
 add_shutdown_unit
-# Held open here, so that the output in them outlasts a supervisor that dies. Any user in a container may write to them.
+# The pipes for the logs are held open here, so that no output is lost if the supervisor dies. Any user may write to
+# them, because a container's programs need not run as root.
 mkdir -p "$RUN_DIR/pipes"
 mkfifo -m 622 "$RUN_DIR"/pipes/{workload,setup}
 exec 8<>"$RUN_DIR/pipes/workload" 9<>"$RUN_DIR/pipes/setup"

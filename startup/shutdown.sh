@@ -12,8 +12,8 @@ readonly LIMIT=120
 read -r attempt entry_pid 2>/dev/null <"$RUN_DIR/entry" || exit 0
 [[ $attempt == "${LANES_ATTEMPT:?}" && ! -e $RUN_DIR/finished ]] || exit 0
 
-# This also runs when its unit is restarted or stopped, as a package upgrade does. Only systemd's own word rules out a
-# shutdown, because to miss one would lose the evidence.
+# This script also runs when its unit is merely restarted, as by a package upgrade. It then exits, but only if systemd
+# answers that no shutdown is under way. With no answer it assumes a shutdown, since missing one would lose the evidence.
 if jobs=$(timeout 5 systemctl list-jobs --no-legend --full 2>/dev/null); then
   [[ $jobs =~ (shutdown|poweroff|halt|reboot|kexec)\.target\ +start ]] || exit 0
   [[ $jobs =~ (reboot|kexec)\.target\ +start ]] && : >"$RUN_DIR/rebooting"

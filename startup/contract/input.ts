@@ -20,7 +20,7 @@ export const codeSchema = z.discriminatedUnion("kind", [
 ]);
 export type Code = z.infer<typeof codeSchema>;
 
-/** All that the guest is told. `guest/config.py` reads it. It never holds a secret's value. Defaults are for format 1. */
+/** All that the guest is told. `guest/contract/input.py` mirrors it. It never holds a secret's value. Defaults are for format 1. */
 export const guestInputSchema = z.object({
   toolVersion: z.string(),
   issue: z.number(),

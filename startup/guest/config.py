@@ -13,7 +13,7 @@ Json = dict[str, Any]
 
 MACHINE_ROOT = Path(os.environ.get("LANES_GUEST_ROOT") or "/")
 RUN_DIR = MACHINE_ROOT / "run/lanes"
-# The entry script makes these. Whatever is written to them goes into the log and into the setup's log.
+# The entry script makes two named pipes. What is written to them goes into the workload's log and the setup's log.
 PIPE_DIR = RUN_DIR / "pipes"
 LOG_PIPE = PIPE_DIR / "workload"
 SETUP_PIPE = PIPE_DIR / "setup"
@@ -81,14 +81,17 @@ class Config:
 
     @property
     def record(self) -> str:
+        """The prefix of this attempt's objects in the bucket."""
         return f"{self.lane}/{self.attempt_id}/"
 
     @property
     def root(self) -> Path:
+        """The folder that holds the code, and in which setup and the workload run."""
         return WORKSPACE / f"eps-issue-{self.issue}"
 
     @property
     def state_dir(self) -> Path:
+        """The supervisor's own files on the disk: the journal and the logs."""
         return STATE_DIR / self.attempt_id
 
     @property
@@ -106,6 +109,7 @@ class Config:
 
     @property
     def keepalive(self) -> Path:
+        """While this file exists, the workload is not stopped for being idle."""
         return LOG_DIR / f"issue-{self.issue}-keepalive"
 
     @property
@@ -118,6 +122,7 @@ class Config:
 
     @property
     def deliverables_ok(self) -> Path:
+        """The workload creates this file to say that its results are complete, even if it fails afterwards."""
         return self.results_dir / self.attempt_id / "deliverables_ok.json"
 
     @property

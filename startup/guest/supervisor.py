@@ -5,7 +5,7 @@ import time
 import traceback
 
 from guest.checkpoints.rules import Writers
-from guest.checkpoints.sync import Checkpoints
+from guest.checkpoints.sync import CheckpointSync
 from guest.cloud import compute
 from guest.cloud.metadata import NoCredentials
 from guest.cloud.store import Store
@@ -18,8 +18,8 @@ from guest.evidence.baseline import WITHOUT_CHANGE_TIME, Baseline
 from guest.machine import upgrades
 from guest.machine.disk import disk_is_full
 from guest.machine.journal import Ending, Journal
-from guest.machine.processes import Family
-from guest.machine.stop_monitor import Interrupted, Watch
+from guest.machine.processes import ProcessTree
+from guest.machine.stop_monitor import Interrupted, StopMonitor
 from guest.prepare.preparation import Preparation, setup_failure
 from guest.prepare.restore import Restore
 from guest.record.uploader import Uploader
@@ -32,7 +32,7 @@ from guest.util import warnings
 from guest.util.console import say
 from guest.util.content import json_bytes
 from guest.util.net import NetError, retry
-from guest.util.timing import Deadline, Earlier, OutOfTime, start
+from guest.util.timing import Deadline, EarlierDeadline, OutOfTime, start
 from guest.workload.running import Workload
 from guest.workload.stopping import Stop
 from guest.workload.unpushed import save_unpushed_commits
@@ -41,7 +41,7 @@ from guest.workload.unpushed import save_unpushed_commits
 LAUNCH_SEEN_LIMIT = 30
 MISSING_SECRET_EXIT = 78
 WEBHOOK_SECONDS = 10
-# For processes that outlive the command.
+# Seconds between SIGTERM and SIGKILL for processes that are still running after the command has ended.
 LEFTOVER_GRACE = 3
 # With these reasons the attempt has failed, but the workload itself succeeded, so its checkpoints are complete.
 FAILED_AFTER_EXIT_0 = ("missing_outputs", "unpushed_commits")
@@ -55,10 +55,10 @@ class Supervisor:
         self._store = Store(config.bucket)
         self._uploader = Uploader(self._store, config.record, self._journal.read("stored") or {})
         self._reporter = Reporter(config, self._uploader)
-        self._watch = Watch(config)
-        self._family = Family(config.attempt_id, by_environment=recovering or config.container is not None)
-        self._launch_seen_by = Deadline(LAUNCH_SEEN_LIMIT, self._watch.lifetime)
-        self._checkpoints: Checkpoints | None = None
+        self._monitor = StopMonitor(config)
+        self._processes = ProcessTree(config.attempt_id, by_environment=recovering or config.container is not None)
+        self._launch_seen_by = Deadline(LAUNCH_SEEN_LIMIT, self._monitor.lifetime)
+        self._checkpoints: CheckpointSync | None = None
         self._baseline: Baseline | None = None
         self._workload: Workload | None = None
         self._secrets: dict[str, str] = {}
@@ -70,7 +70,7 @@ class Supervisor:
         say(f"Lanes {self._config.tool_version}, {self._config.lane}, {self._config.attempt_id}")
         start("holding back upgrades", upgrades.hold_back)
         first = not self._recovering and not self._config.rescue and self._journal.begin()
-        ending = self._first_boot() if first else self._resume()
+        ending = self._first_boot() if first else self._recover()
         self._journal.release_reserve()
         self._journal.end(ending)
         all_saved = self._save(ending)
@@ -84,6 +84,7 @@ class Supervisor:
         (RUN_DIR / "finished").touch()
 
     def _first_boot(self) -> Ending:
+        """Runs setup and the workload, stops what is left of them, and returns how the attempt ended."""
         self._reporter.enter("startup")
         self._reporter.start_heartbeat()
         is_interrupted = True
@@ -100,8 +101,8 @@ class Supervisor:
 
     def _run_workload(self) -> Ending:
         config, reporter = self._config, self._reporter
-        self._watch.allow(60)
-        if self._lane_is_anothers():
+        self._monitor.extend_check_in(60)
+        if self._is_superseded():
             return Ending("failed", "superseded", "Another launch took this lane before the VM had booted.")
         try:
             self._secrets = read_secrets(config, Deadline(50))
@@ -109,13 +110,14 @@ class Supervisor:
             raise setup_failure(f"A secret could not be read: {error}.", MISSING_SECRET_EXIT) from error
         env = workload_environment(config, self._secrets)
         paths.expand_paths(config, env)
-        preparation = Preparation(config, env, self._family, self._watch, self._setup_output)
+        preparation = Preparation(config, env, self._processes, self._monitor, self._setup_output)
         preparation.run(self._store)
-        self._watch.check()
-        self._watch.allow(600)
+        self._monitor.check()
+        self._monitor.extend_check_in(600)
         restore = Restore(config, self._uploader, preparation.deadline)
         preparation.download("the inputs", restore.fetch_inputs)
-        # Before the resume, so that restored files count as outputs, and reach the attempt after this one too.
+        # The baseline is taken before the resume. Restored files then count as this attempt's outputs, so a further
+        # attempt that resumes from this one gets them too.
         baseline = Baseline.take(config)
         preparation.download("the outputs to resume from", restore.resume)
         env["EPS_RESUMED_FROM"] = restore.resumed_from or ""
@@ -135,18 +137,23 @@ class Supervisor:
             },
         )
         if config.checkpoint_dir:
-            self._checkpoints = Checkpoints(config, self._uploader, reporter, self._family, self._journal, baseline)
+            self._checkpoints = CheckpointSync(
+                config, self._uploader, reporter, self._processes, self._journal, baseline
+            )
             self._checkpoints.start()
         config.log_copy.touch()
         self._output = Capture(LOG_PIPE, config.log, LogCopy(config.log_copy, already_logged=False))
         self._output.open()
         reporter.enter("workload")
-        self._workload = Workload(config, env, self._family, self._watch, reporter, self._output)
+        self._workload = Workload(config, env, self._processes, self._monitor, reporter, self._output)
         reporter.start_streaming()
         return self._workload.wait()
 
-    def _lane_is_anothers(self) -> bool:
-        """The fence that keeps two racing launches to one workload. Only a definite answer stops this one."""
+    def _is_superseded(self) -> bool:
+        """Whether the lane's lease names another attempt. This keeps two racing launches from both running a workload.
+
+        If the lease cannot be read, the workload runs.
+        """
         deadline, name = Deadline(8), f"{self._config.lane}/{Objects.LEASE}"
         try:
             lease = retry(lambda: self._store.read_json(name, deadline), deadline, tries=3)
@@ -159,44 +166,45 @@ class Supervisor:
         return lease is not None and lease["attemptId"] != self._config.attempt_id
 
     def _stop_processes(self, ending: Ending, is_interrupted: bool) -> Ending:
-        workload, grace = self._workload, self._watch.grace()
-        self._watch.allow(grace.left() + 150)
+        """Ends every process of the user's, and returns the ending, which a gate raised meanwhile may have changed."""
+        workload, grace = self._workload, self._monitor.grace()
+        self._monitor.extend_check_in(grace.left() + 150)
         if not is_interrupted:
             grace.shorten(LEFTOVER_GRACE)
         # A full disk would hold up a workload that is writing its last lines.
         self._journal.release_reserve()
-        stop = Stop(self._family, grace, self._checkpoints)
+        stop = Stop(self._processes, grace, self._checkpoints)
         try:
             if is_interrupted and not ending.clean:
                 stop.interrupt()
             else:
                 has_succeeded = ending.phase in SUCCESSFUL_PHASES or ending.reason in FAILED_AFTER_EXIT_0
-                stop.clear_away(Writers.SUCCEEDED if has_succeeded else Writers.FAILED, ending.at)
+                stop.terminate_all(Writers.SUCCEEDED if has_succeeded else Writers.FAILED, ending.at)
         except OSError as error:
             # The save must go on, whatever state the workload has left its folders in.
             say(f"stopping the workload failed: {error}")
-            Stop(self._family, grace).clear_away(Writers.FAILED, ending.at)
+            Stop(self._processes, grace).terminate_all(Writers.FAILED, ending.at)
         self._reporter.streaming.shorten(0)
         self._reporter.sentinels.scan()
         if ending.reason == "parked" and (gate := self._reporter.sentinels.blocking_gate()):
             return Ending("gate", "parked", f"Stopped on request at the blocking gate {gate}.", None, gate)
-        if workload and not ending.clean and ending.reason != "unpushed_commits" and not self._watch.shutting_down:
+        if workload and not ending.clean and ending.reason != "unpushed_commits" and not self._monitor.shutting_down:
             save_unpushed_commits(self._config, workload_environment(self._config, self._secrets))
         return ending
 
-    def _resume(self) -> Ending:
-        """A later boot, or a second supervisor. Neither ever runs the workload."""
-        self._watch.allow(90)
+    def _recover(self) -> Ending:
+        """Takes over on a later boot, or after the first supervisor has died. It never runs the workload again."""
+        self._monitor.extend_check_in(90)
         config = self._config
         # On a disk of format 1, the file at $EPS_LOG_PATH is the log itself.
         if config.log_copy.is_file() and not config.log.exists() and config.state_dir.is_dir():
             config.log_copy.rename(config.log)
         self._output = Capture(LOG_PIPE, config.log, LogCopy(config.log_copy, already_logged=True))
-        Stop(self._family, self._watch.grace()).interrupt()
+        Stop(self._processes, self._monitor.grace()).interrupt()
         if started := self._journal.read("workload"):
-            self._recall(started)
+            self._load_journal(started)
         try:
-            self._secrets = read_secrets(self._config, Deadline(20, self._watch.lifetime))
+            self._secrets = read_secrets(self._config, Deadline(20, self._monitor.lifetime))
         except (NetError, OutOfTime) as error:
             self._withheld = f"the secrets that must be masked in it could not be read: {error}"
             self._reporter.withhold_text()
@@ -209,34 +217,37 @@ class Supervisor:
             return Ending("wedged", "supervisor_frozen", "The supervisor froze, so the workload was stopped.")
         return Ending("failed", "supervisor_killed", "The supervisor died, so the workload was stopped.")
 
-    def _recall(self, started: Json) -> None:
-        """A journal of format 1 has only the start and the baseline."""
+    def _load_journal(self, started: Json) -> None:
+        """Loads what the first boot noted when the workload started. Format 1 has only the start time and baseline."""
         config, reporter, journal = self._config, self._reporter, self._journal
         reporter.workload_started_at, reporter.resumed_from = started["startedAt"], started.get("resumedFrom")
         paths.expansions.update(started.get("paths", {}))
-        self._baseline = Baseline.recall(
+        self._baseline = Baseline.from_journal(
             config, started["baseline"], started.get("baselineTakenNs", int(started["startedAt"] * 1e9))
         )
         if config.checkpoint_dir and journal.read("checkpoints"):
-            self._checkpoints = Checkpoints(config, self._uploader, reporter, self._family, journal, self._baseline)
-            self._checkpoints.recall()
+            self._checkpoints = CheckpointSync(
+                config, self._uploader, reporter, self._processes, journal, self._baseline
+            )
+            self._checkpoints.load_journal()
 
     def _save(self, ending: Ending) -> bool:
+        """Uploads the evidence and publishes the ending. Returns whether everything was saved."""
         config, reporter = self._config, self._reporter
-        is_unhurried = ending.clean or config.rescue or ending.reason == "host_maintenance"
-        limit = config.save_after_success if is_unhurried else config.save_after_failure
+        has_long_limit = ending.clean or config.rescue or ending.reason == "host_maintenance"
+        limit = config.save_after_success if has_long_limit else config.save_after_failure
         if ending.reason == "network_lost" and self._workload:
             limit = min(limit, max(2 * config.heartbeat, 5))
-        deadline = Deadline(limit, self._watch.lifetime)
-        self._watch.allow(deadline.left() + 15)
+        deadline = Deadline(limit, self._monitor.lifetime)
+        self._monitor.extend_check_in(deadline.left() + 15)
         reporter.ended_at = ending.at
         reporter.enter("saving")
         reporter.attributes.set("persist", "attempted")
         self._flush_output()
         reporter.log.scan()
-        # A hung store must not use up the webhook's time: that is when its message matters most.
+        # Some time is set aside for the webhook, because its message matters most when uploads hang.
         kept_for_webhook = min(WEBHOOK_SECONDS, deadline.left() / 5) if config.notify else 0
-        save = Save(config, ending, self._uploader, reporter, Earlier(deadline, kept_for_webhook))
+        save = Save(config, ending, self._uploader, reporter, EarlierDeadline(deadline, kept_for_webhook))
         save.withheld = self._withheld
         if earlier := self._journal.read("saved"):
             save.earlier_entries, save.earlier_missing = earlier["entries"], earlier["missing"]
@@ -246,18 +257,21 @@ class Supervisor:
         result = save.publish()
         all_saved = result["persist"] == "ok"
         values = {"persist": result["persist"], "phase": ending.phase}
-        self._remember(save)
+        self._write_upload_journal(save)
         if not all_saved:
             detail = json.loads(json_bytes(Detail(heartbeatAt=time.time(), ending=result)))
             values = {"detail": json.dumps(detail), **values}
         say(f"phase {ending.phase}, persist {result['persist']}")
-        telling = start("the webhook", lambda: self._notify(result, Deadline(WEBHOOK_SECONDS, deadline)))
+        notifying = start("the webhook", lambda: self._notify(result, Deadline(WEBHOOK_SECONDS, deadline)))
         reporter.attributes.finish(values, Deadline(5))
-        deadline.wait_until(lambda: not telling.is_alive())
+        deadline.wait_until(lambda: not notifying.is_alive())
         return all_saved
 
-    def _remember(self, save: Save) -> None:
-        """For a later boot, which may be of a copy of the disk, with other change times."""
+    def _write_upload_journal(self, save: Save) -> None:
+        """Notes what was uploaded, so that a later boot does not upload it again.
+
+        Change times are left out, because that boot may run on a copy of the disk, where they differ.
+        """
         known = {
             path: {**each, "version": each["version"][:WITHOUT_CHANGE_TIME]}
             for path, each in list(self._uploader.known.items())
@@ -273,7 +287,7 @@ class Supervisor:
             warnings.warn("log_incomplete", f"The end of the log could not be written to the disk: {error}.")
 
     def _notify(self, result: EndingReport, deadline: Deadline) -> None:
-        """A later boot tells the webhook again only if it has other news of the save."""
+        """Calls the webhook. A later boot calls it again only if its save had a different outcome."""
         target = self._config.notify
         if target and self._journal.read("notified") != result["persist"]:
             url = self._secrets.get(target, target)
@@ -281,10 +295,11 @@ class Supervisor:
                 self._journal.write("notified", result["persist"])
 
     def _await_launch_seen(self) -> None:
+        """Waits for ack.json, which the launcher writes once it has seen the VM running."""
         deadline = self._launch_seen_by
         if deadline.passed():
             return
-        self._watch.allow(deadline.left() + 15)
+        self._monitor.extend_check_in(deadline.left() + 15)
 
         def seen() -> bool:
             try:
@@ -293,5 +308,5 @@ class Supervisor:
                 # An unreadable acknowledgement only means waiting out the limit.
                 return False
 
-        if not deadline.wait_until(lambda: self._watch.asked_to_stop or seen(), step=0.25):
+        if not deadline.wait_until(lambda: self._monitor.asked_to_stop or seen(), step=0.25):
             say("not waiting any longer for the launch to be acknowledged")

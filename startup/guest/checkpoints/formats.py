@@ -1,4 +1,4 @@
-"""What the formats of common checkpoints show about a save that stopped half-way."""
+"""Uses the file formats of common checkpoints to detect a save that stopped half-way."""
 
 import json
 import zipfile
@@ -8,9 +8,9 @@ from pathlib import Path
 from guest.record.item import Item
 from guest.util.content import Unreadable
 
-MOST_JSON_BYTES = 32 << 20
-# A save that has a file with the first ending writes one with the second last: Transformers' Trainer, and
-# torch.distributed.checkpoint.
+MAX_JSON_BYTES = 32 << 20
+# Pairs of file name endings. If a save has a file with the first, it is finished only once it has one with the second.
+# The pairs are for Transformers' Trainer and for torch.distributed.checkpoint.
 WRITTEN_LAST = (("training_args.bin", "trainer_state.json"), (".distcp", ".metadata"))
 
 
@@ -22,12 +22,12 @@ def absent_last_file(names: list[str]) -> str | None:
 
 
 def is_json(item: Item) -> bool:
-    return item.path.endswith(".json") and item.size <= MOST_JSON_BYTES
+    return item.path.endswith(".json") and item.size <= MAX_JSON_BYTES
 
 
 @lru_cache(maxsize=4096)
-def is_cut_short(item: Item) -> bool:
-    """For JSON, safetensors, and zip archives, which torch.save and NumPy write. Of other files nothing is known."""
+def is_truncated(item: Item) -> bool:
+    """Whether a file is incomplete. Only JSON, safetensors and zip files (torch.save, NumPy) can be checked."""
     if not (item.is_file and isinstance(item.source, Path)):
         return False
     try:
@@ -40,7 +40,7 @@ def is_cut_short(item: Item) -> bool:
             if head.startswith(b"PK\x03\x04"):
                 return not zipfile.is_zipfile(file)
             length = int.from_bytes(head[:8], "little")
-            if not (item.path.endswith(".safetensors") and head.endswith(b"{") and length <= MOST_JSON_BYTES):
+            if not (item.path.endswith(".safetensors") and head.endswith(b"{") and length <= MAX_JSON_BYTES):
                 return False
             tensors = json.loads(b"{" + file.read(length - 1))
             tensors.pop("__metadata__", None)

@@ -11,13 +11,13 @@ from guest.record.item import Item
 from guest.util.net import BLOCK
 from guest.util.timing import Deadline
 
-MOST_FILES = 4000
+MAX_FILES = 4000
 # A copy is made only if this many would fit, so that it never takes the room for the trainer's next save.
 ROOM_FOR_COPIES = 3
 
 
 class HeldFiles:
-    """An open file outlasts its deletion. One that the trainer will write over has to be copied."""
+    """Files that are kept open, so that they can be read after deletion, or copied, if they will be overwritten."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -27,7 +27,7 @@ class HeldFiles:
         """Raises OSError if a file cannot be held. It is then uploaded from its own place, if it is still there."""
         fresh = [item for item in items if item.is_file and item not in self._files]
         has_room = free_bytes(self._folder) >= (ROOM_FOR_COPIES if copy else 1) * sum(item.size for item in fresh)
-        if not has_room or len(self._files) + len(fresh) > MOST_FILES:
+        if not has_room or len(self._files) + len(fresh) > MAX_FILES:
             return
         # All are opened first, since the trainer may replace one while another is being copied.
         opened = {item: open(item.source, "rb") for item in fresh}  # noqa: SIM115
@@ -48,11 +48,14 @@ class HeldFiles:
         return made
 
     def keep_only(self, items: set[Item]) -> None:
-        """A file closes when the last upload that borrowed it lets go."""
+        """Releases all other files. One that an upload has borrowed stays open until that upload drops it."""
         self._files = {item: file for item, file in list(self._files.items()) if item in items}
 
     def borrow(self, items: list[Item]) -> tuple[list[Item], list[BinaryIO]]:
-        """The items as they are to be read, and the files that the caller must keep until it has read them."""
+        """Returns the items with their held files as sources, and those files.
+
+        The caller must keep a reference to the files until it has read them, or they may be closed.
+        """
         files = {item: file for item in items if (file := self._files.get(item))}
         sources = {item: Path(f"/proc/self/fd/{file.fileno()}") for item, file in files.items()}
         return [replace(item, source=sources.get(item, item.source)) for item in items], list(files.values())

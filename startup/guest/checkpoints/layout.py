@@ -3,11 +3,11 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
-from guest.checkpoints.formats import is_cut_short, is_json
+from guest.checkpoints.formats import is_json, is_truncated
 from guest.checkpoints.names import kind_of
 from guest.record.item import Item
 
-# By name in the checkpoint folder.
+# Files by their path within the checkpoint folder.
 Files = dict[str, Item]
 
 # File times are only as fine as the kernel's tick.
@@ -41,11 +41,15 @@ class Layout:
         )
 
     def lacks(self, other: "Layout") -> list[str]:
+        """The kinds of file of which `other` has more than this save."""
         return [kind for kind, count in other.counts.items() if self.counts.get(kind, 0) < count]
 
 
 def latest_save(files: Files, pause: float) -> Files:
-    """The files since the last such pause. That leaves out a configuration from the start of training, for instance."""
+    """The files that were written after the last gap of `pause` seconds between writes.
+
+    That leaves out older files, such as a configuration that was written at the start of training.
+    """
     save: Files = {}
     later = None
     for name, item in sorted(files.items(), key=lambda pair: -pair[1].modified_ns):
@@ -57,6 +61,8 @@ def latest_save(files: Files, pause: float) -> Files:
 
 @dataclass
 class Comparison:
+    """How a save compares with the earlier ones."""
+
     # It has all that an earlier save had, and nothing else.
     is_like_earlier: bool = False
     # A file that is smaller than it was then.
@@ -69,7 +75,11 @@ class Comparison:
 
 
 def compare(written: Files, earlier: list[Layout], *, is_new_checkpoint: bool) -> Comparison:
-    """A new numbered checkpoint must be like an earlier one. Other files are compared only with saves that had them."""
+    """Compares the files just written with the layouts of earlier saves.
+
+    A new numbered checkpoint must have all the files of some earlier one. Other files are compared only with the saves
+    that had them.
+    """
     layout = Layout.of(written)
     matched = [each for each in earlier if not layout.lacks(each)]
     sizes = {kind: size for each in matched for kind, size in each.sizes.items()}
@@ -80,7 +90,7 @@ def compare(written: Files, earlier: list[Layout], *, is_new_checkpoint: bool) -
             result.absent = layout.lacks(each)[0].rpartition("/")[2]
     for name, item in written.items():
         before = sizes.get(kind_of(name), 0)
-        if is_cut_short(item) or item.size == 0 < before or (before >= SMALL_FILE and item.size < before / 2):
+        if is_truncated(item) or item.size == 0 < before or (before >= SMALL_FILE and item.size < before / 2):
             result.damage = f"{name} is cut short"
         # JSON that parses is whole. Other files vary by a few bytes from save to save.
         if not is_json(item) and item.size < before - min(before // 100, SMALL_FILE):

@@ -4,7 +4,8 @@ import re
 from dataclasses import dataclass
 from functools import lru_cache
 
-# In order of preference, since a run's folder may have a name such as `lr3-epochs2`.
+# Patterns for a checkpoint's number. The first is tried first, because a run's own folder may match the second, as
+# `lr3-epoch2` does.
 NUMBERED = (
     re.compile(r"(?<![a-z])(?:checkpoint|ckpt|chkpt)[-_=.]?(\d+)", re.IGNORECASE),
     re.compile(
@@ -31,20 +32,20 @@ class Group:
 
     @property
     def series(self) -> str:
-        """What it shares with the checkpoints before and after it. Two runs' folders are two series."""
+        """Its name without the numbers, which it shares with the earlier and later checkpoints of the same run."""
         folder, slash, last = self.name.rpartition("/")
         return folder + slash + re.sub(r"\d+", "#", last)
 
 
 # All files that are in no numbered checkpoint. A trainer saves these by writing over them.
 UNNUMBERED = Group("")
-# Links such as `latest`, which are in no numbered checkpoint either, and are made in one step.
+# Links outside any numbered checkpoint, such as `latest`. They are a group apart because a link is made atomically.
 LINKS = Group("/")
 
 
 @lru_cache(maxsize=1 << 16)
 def group_of(name: str, is_folder: bool) -> Group:
-    """`name` is relative to the checkpoint folder."""
+    """The group of a file or folder. `name` is relative to the checkpoint folder."""
     parts = name.split("/")
     folders = parts if is_folder else parts[:-1]
     for pattern in NUMBERED:
@@ -59,5 +60,5 @@ def group_of(name: str, is_folder: bool) -> Group:
 
 
 def kind_of(name: str) -> str:
-    """The same for a file and for its counterparts in other checkpoints and from other ranks."""
+    """The name without numbers and hashes, which a file shares with its counterparts in other checkpoints and ranks."""
     return re.sub(r"[0-9a-f]{16,}|\d+(\.\d+)?", "#", name)

@@ -11,11 +11,14 @@ from guest.checkpoints.names import LINKS, LOG, TEMPORARY, TRAINING_STATE, UNNUM
 from guest.machine.processes import OpenFiles
 from guest.record.item import Item
 
-# A save that is unlike those before it counts once it has been left alone this long, since it may simply be different.
+# A save that looks incomplete beside earlier ones may simply be different. It counts as finished once it has not
+# changed for this many seconds.
 LONG_QUIET = 300
 
 
 class Writers(Enum):
+    """The state of the processes that write the checkpoints."""
+
     RUNNING = auto()
     # They exited successfully after SIGTERM.
     STOPPED = auto()
@@ -26,17 +29,17 @@ class Writers(Enum):
 
 
 @dataclass(frozen=True)
-class Moment:
-    """Times are in epoch seconds."""
+class Scan:
+    """What is known about the writers when the folder is listed. Times are in epoch seconds."""
 
-    # The last time at which the writers could have gone on.
+    # The present, or the time at which the writers ended.
     now: float
-    # The pause that is taken to end a save, where no earlier save shows what belongs to one.
+    # A save counts as finished after this many seconds without a write, unless earlier saves show what it must hold.
     settle: float
     writers: Writers = Writers.RUNNING
     # What is open for writing, or was when its writers were killed.
     open_files: OpenFiles = field(default_factory=dict)
-    living: frozenset[int] = frozenset()
+    alive: frozenset[int] = frozenset()
     signalled_at: float = float("inf")
 
 
@@ -57,8 +60,8 @@ def _without_temporary(files: Files) -> Files:
     return {name: item for name, item in files.items() if not TEMPORARY.search(name)}
 
 
-class Judge:
-    """Follows a checkpoint folder from one listing to the next."""
+class CheckpointTracker:
+    """Decides which checkpoints are finished, from successive listings of the checkpoint folder."""
 
     def __init__(self) -> None:
         # The last finished state of each group, which stays until the trainer has finished something in its place.
@@ -75,47 +78,51 @@ class Judge:
         self._open_since: dict[str, float] = {}
         self._other_logs: set[str] = set()
 
-    def look(self, files: Files, moment: Moment) -> None:
-        self._follow_writers(files, moment)
-        self._sort(files)
+    def update(self, files: Files, scan: Scan) -> None:
+        """Takes a new listing, and updates `finished`, `unfinished` and `logs`."""
+        self._follow_writers(files, scan)
+        self._group_files(files)
         self.unfinished = {}
-        # Numbered checkpoints come first and links last, because of what may point to what.
+        # Numbered checkpoints are decided first and links last, because a file or link such as `latest` is finished
+        # only if the checkpoint that it points to is.
         for group in sorted(self._groups, key=lambda each: (each.step is None, each.step or 0, each.name)):
             members, before = self._groups[group], self.finished.get(group, {})
-            written = {name: item for name, item in self._state(members).items() if before.get(name) != item}
-            if moment.writers is Writers.SUCCEEDED:
-                self._accept(group, members, written, moment)
-            elif written and (problem := self._problem(group, written, moment)):
+            written = {name: item for name, item in self._state_files(members).items() if before.get(name) != item}
+            if scan.writers is Writers.SUCCEEDED:
+                self._accept(group, members, written, scan)
+            elif written and (problem := self._problem(group, written, scan)):
                 self.unfinished[group] = problem
             elif written:
-                self._accept(group, _without_temporary(members), written, moment)
+                self._accept(group, _without_temporary(members), written, scan)
             elif not before:
                 self.unfinished[group] = Unfinished("it is empty", _change_times(members)[-1])
             # A trainer may delete its last save before it writes the next, so a deletion alone changes nothing.
-            elif self._state(before).keys() <= members.keys():
+            elif self._state_files(before).keys() <= members.keys():
                 self.finished[group] = _without_temporary(members)
-        self._forget_replaced(moment)
+        self._forget_replaced(scan)
 
-    def _follow_writers(self, files: Files, moment: Moment) -> None:
-        ended = {item for item, pids in self._open_by.items() if pids.isdisjoint(moment.living)}
-        self._abandoned = set() if moment.writers is Writers.STOPPED else (self._abandoned | ended) & {*files.values()}
-        self._open_by = {item: pids for item in files.values() if (pids := moment.open_files.get(item.inode))}
+    def _follow_writers(self, files: Files, scan: Scan) -> None:
+        """Notes which files are open, which were left open by a process that has ended, and which are logs."""
+        ended = {item for item, pids in self._open_by.items() if pids.isdisjoint(scan.alive)}
+        self._abandoned = set() if scan.writers is Writers.STOPPED else (self._abandoned | ended) & {*files.values()}
+        self._open_by = {item: pids for item in files.values() if (pids := scan.open_files.get(item.inode))}
         # A text file that stays open and has never been part of a save is a log, whatever its name.
         saved = self.finished.get(UNNUMBERED, {})
         opened = [name for name, item in files.items() if item in self._open_by and name not in saved]
-        self._open_since = {name: self._open_since.get(name, moment.now) for name in opened}
+        self._open_since = {name: self._open_since.get(name, scan.now) for name in opened}
         for name, since in self._open_since.items():
             may_be_state = group_of(name, False) != UNNUMBERED or TRAINING_STATE.search(name) or TEMPORARY.search(name)
-            if not may_be_state and moment.now - since >= moment.settle and is_text(files[name]):
+            if not may_be_state and scan.now - since >= scan.settle and is_text(files[name]):
                 self._other_logs.add(name)
 
     def _is_log(self, name: str, item: Item) -> bool:
         return not item.is_folder and (name in self._other_logs or bool(LOG.search(name)))
 
-    def _state(self, files: Files) -> Files:
+    def _state_files(self, files: Files) -> Files:
+        """The files that hold training state: all but folders and logs."""
         return {name: item for name, item in files.items() if not item.is_folder and not self._is_log(name, item)}
 
-    def _sort(self, files: Files) -> None:
+    def _group_files(self, files: Files) -> None:
         groups: dict[Group, Files] = defaultdict(dict)
         self.logs = {}
         for name, item in files.items():
@@ -124,27 +131,31 @@ class Judge:
                 self.logs[name] = item
             else:
                 groups[LINKS if item.is_link and group == UNNUMBERED else group][name] = item
-        if not self._state(groups[UNNUMBERED]):
+        if not self._state_files(groups[UNNUMBERED]):
             self.logs.update(_without_temporary(groups.pop(UNNUMBERED)))
         self._groups = groups
 
-    def _accept(self, group: Group, members: Files, written: Files, moment: Moment) -> None:
+    def _accept(self, group: Group, members: Files, written: Files, scan: Scan) -> None:
+        """Marks a group as finished, and remembers its layout for comparison with later saves."""
         self.finished[group] = members
         known = self._layouts[group.series]
         if group == UNNUMBERED:
             self._between_saves = {}, 0
-            if save := latest_save(_without_temporary(written), moment.settle):
+            if save := latest_save(_without_temporary(written), scan.settle):
                 layout = Layout.of(save)
                 known[frozenset(layout.counts)] = layout
-        elif group != LINKS and (save := self._state(members)):
+        elif group != LINKS and (save := self._state_files(members)):
             known[group] = Layout.of(save)
             # The last two are kept, since one checkpoint may have a file more than the others.
             for old in list(known)[:-2]:
                 del known[old]
 
-    def _learn_from_overwriting(self, written: Files, moment: Moment) -> None:
-        """A trainer whose pauses are too short to end a save shows what one holds when it writes over it."""
-        save = latest_save(_without_temporary(written), moment.settle)
+    def _learn_from_overwriting(self, written: Files, scan: Scan) -> None:
+        """Learns the layout of a whole save from a trainer that saves too often for any pause to mark a save's end.
+
+        Once it begins to overwrite its files, what the folder held in the longest pause before that was a whole save.
+        """
+        save = latest_save(_without_temporary(written), scan.settle)
         if not save:
             return
         earlier, earlier_pause = self._between_saves
@@ -155,19 +166,20 @@ class Judge:
                 layout = Layout.of(earlier)
                 self._layouts[UNNUMBERED.series][frozenset(layout.counts)] = layout
             earlier, earlier_pause = self._between_saves = {}, 0
-        pause = moment.now - _change_times(save)[-1]
+        pause = scan.now - _change_times(save)[-1]
         is_at_rest = self._open_by.keys().isdisjoint(written.values()) and pause >= Layout.of(save).seconds + TICK
         if is_at_rest and (pause > earlier_pause or save.keys() > earlier.keys()):
             self._between_saves = save, pause
 
-    def _problem(self, group: Group, written: Files, moment: Moment) -> Unfinished | None:
+    def _problem(self, group: Group, written: Files, scan: Scan) -> Unfinished | None:
+        """Why a group that has changed is not finished, or None if it is."""
         if group == UNNUMBERED:
-            self._learn_from_overwriting(written, moment)
+            self._learn_from_overwriting(written, scan)
         newest = max(written, key=lambda name: written[name].changed_ns)
         changed_at = written[newest].changed_ns / 1e9
         if name := next((name for name, item in written.items() if item in self._open_by), None):
             return Unfinished(f"{name} is open for writing", changed_at, written[name])
-        if group.step is None and (other := self._unfinished_target(group, written, moment)):
+        if group.step is None and (other := self._unfinished_target(group, written, scan)):
             return Unfinished(f"{newest} may point to {other.name or 'a save'}, which is not finished", changed_at)
         if group == LINKS:
             return None
@@ -179,20 +191,20 @@ class Judge:
         damage = found.damage or self._abandoned_file(written)
         absent = (is_new and absent_last_file(list(complete))) or found.absent
         # A save on SIGTERM need not write over every file that a periodic one does.
-        if moment.writers is Writers.STOPPED and not is_new and _change_times(written)[0] >= moment.signalled_at - TICK:
+        if scan.writers is Writers.STOPPED and not is_new and _change_times(written)[0] >= scan.signalled_at - TICK:
             absent = None
         # A trainer that has crashed in its last save may hang instead of exiting, so its silence proves nothing.
-        if found.smaller and moment.writers is not Writers.STOPPED and changed_at >= moment.signalled_at - TICK:
+        if found.smaller and scan.writers is not Writers.STOPPED and changed_at >= scan.signalled_at - TICK:
             return Unfinished(f"{found.smaller} is smaller than in the save before", changed_at)
-        quiet, has_gone_on = moment.now - changed_at, self._has_gone_on(group, changed_at)
+        quiet, has_later = scan.now - changed_at, self._has_begun_later_checkpoint(group, changed_at)
         if damage or absent:
-            patience = LONG_QUIET if is_new else min(LONG_QUIET, 30 * moment.settle)
-            if quiet >= (moment.settle if has_gone_on and not damage else patience):
+            timeout = LONG_QUIET if is_new else min(LONG_QUIET, 30 * scan.settle)
+            if quiet >= (scan.settle if has_later and not damage else timeout):
                 return None
             return Unfinished(damage or f"it lacks {absent}", changed_at)
-        if has_gone_on or quiet >= moment.settle or moment.writers is Writers.STOPPED:
+        if has_later or quiet >= scan.settle or scan.writers is Writers.STOPPED:
             return None
-        if moment.writers is Writers.FAILED:
+        if scan.writers is Writers.FAILED:
             reason = "the workload ended just after writing to it, and no earlier save shows that it is whole"
             return None if found.is_like_earlier else Unfinished(reason, changed_at)
         if found.is_like_earlier and quiet >= found.seconds + TICK:
@@ -203,22 +215,24 @@ class Judge:
         names = (name for name, item in written.items() if item in self._abandoned)
         return next((f"{name} was open when its writer ended" for name in names), None)
 
-    def _has_gone_on(self, group: Group, changed_at: float) -> bool:
+    def _has_begun_later_checkpoint(self, group: Group, changed_at: float) -> bool:
         """Whether the trainer has begun a later checkpoint since then."""
         return any(
-            _change_times(self._state(files) or files)[0] >= changed_at + (TICK if group == UNNUMBERED else 0)
+            _change_times(self._state_files(files) or files)[0] >= changed_at + (TICK if group == UNNUMBERED else 0)
             for other, files in self._groups.items()
             if other.step is not None
             and (group.step is None or (other.series == group.series and other.step > group.step))
         )
 
-    def _unfinished_target(self, group: Group, written: Files, moment: Moment) -> Group | None:
-        """A link says where it points. A file such as `latest` may name any checkpoint that was begun before it."""
+    def _unfinished_target(self, group: Group, written: Files, scan: Scan) -> Group | None:
+        """The unfinished checkpoint that this group may point to, if any.
+
+        A link's target is known. A plain file such as `latest` may name any checkpoint that was begun before it was
+        written.
+        """
         if group == UNNUMBERED:
             changed_at = _change_times(written)[-1]
-            recent = [
-                other for other, state in self.unfinished.items() if changed_at - state.changed_at < moment.settle
-            ]
+            recent = [other for other, state in self.unfinished.items() if changed_at - state.changed_at < scan.settle]
             return next((other for other in recent if _change_times(self._groups[other])[0] < changed_at), None)
         for name, link in written.items():
             target = os.path.normpath(os.path.join(os.path.dirname(name), str(link.target)))
@@ -227,11 +241,14 @@ class Judge:
                     return other
         return None
 
-    def _forget_replaced(self, moment: Moment) -> None:
+    def _forget_replaced(self, scan: Scan) -> None:
+        """Forgets a checkpoint that the trainer deleted, once a later one of its series is finished."""
         for group in self.finished.keys() - self._groups.keys():
             changed_at = _change_times(self.finished[group])[-1]
-            kin = [
+            same_series = [
                 self.finished[other] for other in self._groups.keys() & self.finished if other.series == group.series
             ]
-            if moment.writers is Writers.SUCCEEDED or any(_change_times(files)[-1] >= changed_at for files in kin):
+            if scan.writers is Writers.SUCCEEDED or any(
+                _change_times(files)[-1] >= changed_at for files in same_series
+            ):
                 del self.finished[group]

@@ -9,7 +9,7 @@ from guest.checkpoints.names import LINKS, UNNUMBERED, Group, group_of
 from guest.config import Json
 from guest.contract.constants import Formats, Objects
 from guest.contract.reports import CheckpointManifest, TreeEntry
-from guest.record.item import Item, as_tree, entries_of, exact_name, shown
+from guest.record.item import Item, as_tree, display_name, entries_of, exact_name
 from guest.record.uploader import Uploader
 from guest.util.content import document
 from guest.util.timing import Deadline
@@ -28,8 +28,8 @@ class Snapshot:
         self._in_use: tuple[set[str], set[str]] = (set(), set())
         self._stored: dict[Group, Files] = {}
 
-    def recall(self, snapshot: Json) -> None:
-        """Goes on from what an earlier boot wrote."""
+    def load(self, snapshot: Json) -> None:
+        """Loads the checkpoint.json that an earlier boot wrote."""
         for entry in entries_of(snapshot):
             name = exact_name(entry).removeprefix(snapshot["folder"]).lstrip("/")
             group = group_of(name, "object" not in entry and "target" not in entry)
@@ -39,7 +39,10 @@ class Snapshot:
         return self._stored.get(group) == files
 
     def lacks_files(self, group: Group, files: Files) -> bool:
-        """A folder's time moves all the while, and is not worth a snapshot of its own."""
+        """Whether the group has files that are not in the snapshot.
+
+        Folders are ignored, as their times keep changing.
+        """
         stored = self._stored.get(group, {})
         return any(not item.is_folder and stored.get(name) != item for name, item in files.items())
 
@@ -55,25 +58,31 @@ class Snapshot:
         self._upload(list(files.values()), deadline, exact=True)
         entries = {item: self._uploader.entry(item) for item in files.values()}
         if absent := next((item for item, entry in entries.items() if not entry), None):
-            return f"{absent.shown} was not stored: {self._uploader.errors.get(absent.path, 'the deadline passed')}"
+            return (
+                f"{absent.display_name} was not stored: {self._uploader.errors.get(absent.path, 'the deadline passed')}"
+            )
         self._entries[group], self._stored[group] = list(filter(None, entries.values())), files
         return None
 
     def add_logs(self, logs: Files, deadline: Deadline) -> None:
         self._upload(list(logs.values()), deadline, exact=False)
-        newest = {item.shown: self._uploader.entry(item) or self._logs.get(item.shown) for item in logs.values()}
+        newest = {
+            item.display_name: self._uploader.entry(item) or self._logs.get(item.display_name) for item in logs.values()
+        }
         self._logs = {path: entry for path, entry in newest.items() if entry}
 
     def drop_replaced(self, finished: dict[Group, Files]) -> None:
         """A checkpoint that the trainer deleted leaves the snapshot once a later one is in it."""
         for group in self._entries.keys() - finished.keys():
-            kin = [other for other in finished if other.series == group.series]
-            if kin and self.has(newest := max(kin, key=lambda other: other.step or 0), finished[newest]):
+            same_series = [other for other in finished if other.series == group.series]
+            if same_series and self.has(
+                newest := max(same_series, key=lambda other: other.step or 0), finished[newest]
+            ):
                 del self._entries[group]
                 self._stored.pop(group, None)
 
     def write(self, folder: str, deadline: Deadline) -> bool:
-        """False when there was nothing new to write."""
+        """Replaces checkpoint.json. Returns False if there was nothing new to write."""
         by_path = {entry["path"]: entry for entries in self._entries.values() for entry in entries} | self._logs
         entries = [by_path[path] for path in sorted(by_path)]
         if not entries or entries == self._written:
@@ -81,7 +90,7 @@ class Snapshot:
         manifest: CheckpointManifest = {
             "format": Formats.CHECKPOINT,
             "takenAt": time.time(),
-            "folder": shown(folder),
+            "folder": display_name(folder),
             **as_tree(entries),
         }
         limit = Deadline(SMALL_REQUEST_SECONDS, deadline)
@@ -103,5 +112,5 @@ class Snapshot:
 
 
 def _objects(entries: list[TreeEntry]) -> set[str]:
-    """Those in this attempt's own record."""
+    """The objects that these entries use in this attempt's own record."""
     return {entry["object"] for entry in entries if "object" in entry and "record" not in entry}

@@ -6,59 +6,61 @@ import time
 from guest.checkpoints.held_files import HeldFiles
 from guest.checkpoints.layout import Files
 from guest.checkpoints.names import DIAGNOSTIC, LINKS, LOG, TEMPORARY, UNNUMBERED, Group
-from guest.checkpoints.rules import Judge, Moment, Writers
+from guest.checkpoints.rules import CheckpointTracker, Scan, Writers
 from guest.checkpoints.snapshot import Snapshot
 from guest.config import Config
 from guest.contract.constants import Objects
 from guest.evidence.baseline import WITHOUT_CHANGE_TIME, Baseline
 from guest.evidence.collect import Collector, checkpoint_path, record_path
 from guest.machine.journal import Journal
-from guest.machine.processes import Family, OpenFiles
-from guest.record.item import Item, shown
+from guest.machine.processes import OpenFiles, ProcessTree
+from guest.record.item import Item, display_name
 from guest.record.uploader import Uploader
 from guest.reporting.reporter import Reporter
 from guest.util.console import say
 from guest.util.net import retry
-from guest.util.timing import Deadline, Share, repeat
-from guest.util.warnings import warn, withdraw
+from guest.util.timing import Deadline, FractionalDeadline, repeat
+from guest.util.warnings import clear_warning, warn
 
 FOREVER = float("inf")
-# A stop cannot wait out the usual pause for a save that has just ended.
+# During a stop there is little time, so a save counts as finished after this many seconds without a write.
 SETTLE_AT_STOP = 3
-# In checkpoint intervals.
+# After this many checkpoint intervals, the user is warned of a checkpoint that is missing or stays unfinished.
 WARN_AFTER = 2
 
 
-class Checkpoints:
+class CheckpointSync:
+    """Runs two threads: one lists the folder and decides what is finished, and the other uploads that."""
+
     def __init__(
         self,
         config: Config,
         uploader: Uploader,
         reporter: Reporter,
-        family: Family,
+        processes: ProcessTree,
         journal: Journal,
         baseline: Baseline,
     ) -> None:
         self._config = config
         self._uploader = uploader
         self._reporter = reporter
-        self._family = family
+        self._processes = processes
         self._journal = journal
         self._baseline = baseline
-        self._judge = Judge()
+        self._tracker = CheckpointTracker()
         self._held = HeldFiles(config.state_dir)
         self._snapshot = Snapshot(uploader, self._held)
         self._settle = min(config.checkpoint_interval / 2, 10)
-        self._looking = threading.Lock()
+        self._scanning = threading.Lock()
         self._syncing = threading.Lock()
         self._watching = Deadline(FOREVER)
         self._uploading = Deadline(FOREVER)
         self._started_at = self._synced_at = time.monotonic()
         self._due = 0.0
-        self._look_seconds = 0.0
-        self._has_news = self._is_later_boot = False
+        self._scan_seconds = 0.0
+        self._has_unpublished_save = self._is_later_boot = False
         self._files: Files = {}
-        # The judge's findings as of the last look, for the thread that uploads.
+        # The tracker's findings as of the last listing, for the thread that uploads.
         self._finished: dict[Group, Files] = {}
         self._logs: Files = {}
         self._sending: dict[Group, Files] = {}
@@ -77,8 +79,11 @@ class Checkpoints:
         return {item.path[len(folder) + 1 :] or ("" if item.is_folder else "checkpoint"): item for item in items}
 
     def start(self) -> None:
-        """Before the workload does. What a resume has restored by then is finished, and shows what a save holds."""
-        self._look(Moment(time.time(), self._settle, Writers.SUCCEEDED), self._list())
+        """Call this before the workload starts.
+
+        What a resume has restored counts as finished, and shows a save's layout.
+        """
+        self._update(Scan(time.time(), self._settle, Writers.SUCCEEDED), self._list())
         for group, files in self._finished.items():
             if all(map(self._uploader.entry, files.values())):
                 self._snapshot.add(group, files, self._uploading)
@@ -87,30 +92,31 @@ class Checkpoints:
 
     def _pause(self) -> float:
         """A folder with very many files is listed less often, so that it costs the workload little."""
-        return max(min(self._settle / 4, 0.5), 20 * self._look_seconds)
+        return max(min(self._settle / 4, 0.5), 20 * self._scan_seconds)
 
-    def _look(self, moment: Moment, files: Files) -> None:
-        self._judge.look(files, moment)
-        self._files, self._logs = files, self._judge.logs
-        if self._judge.finished != self._finished:
-            self._finished = dict(self._judge.finished)
+    def _update(self, scan: Scan, files: Files) -> None:
+        self._tracker.update(files, scan)
+        self._files, self._logs = files, self._tracker.logs
+        if self._tracker.finished != self._finished:
+            self._finished = dict(self._tracker.finished)
             # So that a rescue knows which checkpoints to trust.
             self._journal.write("checkpoints", {group.name: _versions(each) for group, each in self._finished.items()})
 
-    def _look_while_running(self, settle: float, signalled_at: float = FOREVER) -> None:
+    def _scan_while_running(self, settle: float, signalled_at: float = FOREVER) -> None:
         now, files = time.time(), self._list()
-        # After the listing: a file that was listed half-written is then still open, or is listed again as changed.
-        open_files = self._family.files_being_written()
-        living = frozenset(process.pid for process in self._family.living())
-        self._look(Moment(now, settle, Writers.RUNNING, open_files, living, signalled_at), files)
+        # Open files are read after the listing. A file that was listed half-written is then either still open, or has
+        # changed by the next listing.
+        open_files = self._processes.files_being_written()
+        alive = frozenset(process.pid for process in self._processes.alive())
+        self._update(Scan(now, settle, Writers.RUNNING, open_files, alive, signalled_at), files)
 
     def _watch(self) -> None:
-        with self._looking:
+        with self._scanning:
             if self._watching.passed():
                 return
             began = time.thread_time()
-            self._look_while_running(self._settle)
-            self._look_seconds = time.thread_time() - began
+            self._scan_while_running(self._settle)
+            self._scan_seconds = time.thread_time() - began
             self._warn_of_delays()
         self._hold(self._watching)
 
@@ -124,44 +130,48 @@ class Checkpoints:
         }
         self._held.keep_only({item for items in waiting.values() for item in items})
         for group, items in waiting.items():
-            if group not in self._judge.unfinished:
+            if group not in self._tracker.unfinished:
                 self._held.hold(items, copy=group == UNNUMBERED, deadline=deadline)
 
     def _warn_of_delays(self) -> None:
-        now, limit, unfinished = time.monotonic(), WARN_AFTER * self._config.checkpoint_interval, self._judge.unfinished
+        now, limit, unfinished = (
+            time.monotonic(),
+            WARN_AFTER * self._config.checkpoint_interval,
+            self._tracker.unfinished,
+        )
         self._unfinished_since = {group: self._unfinished_since.get(group, now) for group in unfinished}
         late = next(
             (group for group, since in self._unfinished_since.items() if now - since > limit + self._settle), None
         )
         busy = unfinished[late].busy if late else None
-        self._reporter.checkpoint_held_by = busy.shown if busy else None
+        self._reporter.checkpoint_held_by = busy.display_name if busy else None
         if late:
             advice = " If that file is no part of the checkpoint, move it, or --exclude it." if busy else ""
             warn(
                 "checkpoint_held_back",
-                f"{self._describe(late)} is not being copied: {shown(unfinished[late].reason)}.{advice}",
+                f"{self._describe(late)} is not being copied: {display_name(unfinished[late].reason)}.{advice}",
             )
         else:
-            withdraw("checkpoint_held_back")
+            clear_warning("checkpoint_held_back")
         if now - self._started_at > limit + self._settle:
             self._warn_if_absent()
 
     def _describe(self, group: Group) -> str:
         return (
-            f"The checkpoint {shown(group.name)}"
+            f"The checkpoint {display_name(group.name)}"
             if group.step is not None
             else f"The latest save in {self._config.checkpoint_dir}"
         )
 
     def _warn_if_absent(self) -> None:
         if self._finished or any(not item.is_folder for item in self._files.values()):
-            withdraw("checkpoint_missing")
+            clear_warning("checkpoint_missing")
             return
         note = f"The workload has written nothing to --checkpoint {self._config.checkpoint_dir}, so it cannot resume."
         warn("checkpoint_missing", f"{note} Check that the trainer saves there.")
 
     def _is_worth_saving(self) -> bool:
-        """Results that are appended to a file, such as JSON lines, may be all that a workload needs to resume."""
+        """Whether there is anything to resume from. A file of appended results, such as JSON lines, may be enough."""
         return bool(self._finished) or any(
             item.is_file and not DIAGNOSTIC.search(name) for name, item in self._logs.items()
         )
@@ -170,7 +180,11 @@ class Checkpoints:
         now = time.monotonic()
         has_saves = now >= self._due and any(self._snapshot.lacks_files(*each) for each in self._finished.items())
         are_logs_due = now - self._synced_at >= self._config.checkpoint_interval
-        if has_saves or self._has_news or (are_logs_due and not all(map(self._uploader.entry, self._logs.values()))):
+        if (
+            has_saves
+            or self._has_unpublished_save
+            or (are_logs_due and not all(map(self._uploader.entry, self._logs.values())))
+        ):
             with self._syncing:
                 if not self._watching.passed():
                     self._sync(self._uploading)
@@ -188,79 +202,85 @@ class Checkpoints:
         for batch in (first, [group for group in waiting if group not in first]):
             is_newer = False
             for group in batch:
-                # What is in no numbered checkpoint may point to one that did not arrive.
+                # After a failed upload, unnumbered files and links are held back, since they may point to the
+                # checkpoint that did not arrive.
                 if group.step is not None or problem is None:
                     has_files = snapshot.lacks_files(group, waiting[group])
                     failure = snapshot.add(group, waiting[group], deadline)
                     problem, is_newer = problem or failure, is_newer or (has_files and not failure)
             if batch is first:
-                snapshot.add_logs(self._logs, Share(deadline, 1 / 4, self._config.checkpoint_interval + 10))
+                snapshot.add_logs(
+                    self._logs, FractionalDeadline(deadline, 1 / 4, self._config.checkpoint_interval + 10)
+                )
             snapshot.drop_replaced(finished)
-            self._has_news |= is_newer or not finished
-            if snapshot.write(self._folder(), deadline) and self._has_news:
+            self._has_unpublished_save |= is_newer or not finished
+            if snapshot.write(self._folder(), deadline) and self._has_unpublished_save:
                 self._reporter.checkpoint_at = time.time()
                 self._due = time.monotonic() + (self._config.checkpoint_interval if finished else 0)
-            self._has_news = False
+            self._has_unpublished_save = False
         self.is_saved = is_last and problem is None
         if problem:
             self._due = max(self._due, time.monotonic() + self._settle)
             warn("checkpoint_not_copied", f"A finished checkpoint is not in the snapshot, because {problem}.")
         else:
-            withdraw("checkpoint_not_copied")
+            clear_warning("checkpoint_not_copied")
         snapshot.prune(
             [*self._files.values(), *(item for files in self._finished.values() for item in files.values())], deadline
         )
 
     def prepare_for_stop(self) -> None:
-        """From here on, whoever stops the workload calls `look`."""
+        """Ends the periodic listing, and holds the finished files. From here on, the caller must call `scan` itself."""
         self._watching.shorten(0)
-        self.look()
+        self.scan()
         try:
             self._hold(Deadline(0.5))
         except OSError as error:
             say(f"could not set the last checkpoint aside: {error}")
 
-    def look(self, signalled_at: float = FOREVER) -> float:
-        """Returns the seconds since an unfinished save last changed."""
-        with self._looking:
+    def scan(self, signalled_at: float = FOREVER) -> float:
+        """Lists the folder now. Returns the seconds since an unfinished save last changed."""
+        with self._scanning:
             settle = min(self._settle, SETTLE_AT_STOP) if signalled_at == FOREVER else self._settle
-            self._look_while_running(settle, signalled_at)
-            return time.time() - max((state.changed_at for state in self._judge.unfinished.values()), default=0)
+            self._scan_while_running(settle, signalled_at)
+            return time.time() - max((state.changed_at for state in self._tracker.unfinished.values()), default=0)
 
     def is_being_written(self) -> bool:
-        open_files = self._family.files_being_written()
+        open_files = self._processes.files_being_written()
         return any(item.inode in open_files for name, item in self._list().items() if name not in self._logs)
 
-    def conclude(self, writers: Writers, ended_at: float, signalled_at: float, cut_off: OpenFiles) -> None:
-        """The last look, once the workload's processes are gone. `cut_off` is what was open when they were ended."""
+    def final_scan(self, writers: Writers, ended_at: float, signalled_at: float, cut_off: OpenFiles) -> None:
+        """Lists the folder for the last time. `cut_off` is the files that were open when their writers were ended."""
         self._watching.shorten(0)
-        with self._looking:
-            self._look(Moment(ended_at, self._settle, writers, cut_off, signalled_at=signalled_at), self._list())
+        with self._scanning:
+            self._update(Scan(ended_at, self._settle, writers, cut_off, signalled_at=signalled_at), self._list())
             self._reporter.checkpoint_held_by = None
-            withdraw("checkpoint_held_back")
+            clear_warning("checkpoint_held_back")
             self._warn_if_absent()
-            for group, state in list(self._judge.unfinished.items())[:1]:
-                note = f"{self._describe(group)} is not finished: {shown(state.reason)}."
+            for group, state in list(self._tracker.unfinished.items())[:1]:
+                note = f"{self._describe(group)} is not finished: {display_name(state.reason)}."
                 warn("checkpoint_unfinished", f"{note} It is saved as an output, and a resume does not use it.")
 
-    def recall(self) -> None:
-        """For a later boot: takes up what the journal calls finished, if it is still as it was."""
+    def load_journal(self) -> None:
+        """On a later boot, trusts the checkpoints that the journal lists as finished, if they have not changed."""
         versions = self._journal.read("checkpoints") or {}
-        self._judge.look(self._list(), Moment(time.time(), self._settle, Writers.SUCCEEDED))
-        self._logs, self._is_later_boot = self._judge.logs, True
+        self._tracker.update(self._list(), Scan(time.time(), self._settle, Writers.SUCCEEDED))
+        self._logs, self._is_later_boot = self._tracker.logs, True
         self._finished = {
             group: files
-            for group, files in self._judge.finished.items()
+            for group, files in self._tracker.finished.items()
             if versions.get(group.name) == _versions(files)
         }
 
     def finish(self, deadline: Deadline) -> None:
-        """An upload that is under way may be nearly done, so it gets some time even if a newer save is waiting."""
+        """Brings the snapshot up to date for the last time.
+
+        An upload that is under way may be nearly done, so it gets a sixth of the time even if a newer save is waiting.
+        """
         if self._is_later_boot:
             store, name = self._uploader.store, self._uploader.record + Objects.CHECKPOINT
-            self._snapshot.recall(retry(lambda: store.read_json(name, deadline), deadline) or {})
-        self._uploading.end_with(deadline)
-        Share(deadline, 1 / 6).wait_until(lambda: not self._syncing.locked())
+            self._snapshot.load(retry(lambda: store.read_json(name, deadline), deadline) or {})
+        self._uploading.set_parent(deadline)
+        FractionalDeadline(deadline, 1 / 6).wait_until(lambda: not self._syncing.locked())
         if any(
             self._sending.get(group) != files and self._snapshot.lacks_files(group, files)
             for group, files in self._finished.items()

@@ -12,12 +12,12 @@ from guest.util.timing import Deadline, start
 
 # Compute Engine's limits, as (writes, seconds). Beyond them it refuses writes, or loses them.
 LIMITS = ((3, 1.05), (10, 61))
-# Writes that progress may not use up, so that the ending never has to wait out a minute.
-KEPT_FOR_ENDING = 4
+# This many writes a minute are reserved for the final values, so that those never wait for the rate limit.
+RESERVED_FOR_ENDING = 4
 
 
 class Attributes:
-    """Writes in order and within the limits. A value that is still waiting gives way to a newer one."""
+    """Publishes values in order, within the rate limits. A newer value replaces one that has not been sent yet."""
 
     def __init__(self) -> None:
         self._waiting: dict[str, str] = {}
@@ -33,6 +33,7 @@ class Attributes:
                 self._changed.notify()
 
     def finish(self, values: dict[str, str], deadline: Deadline) -> None:
+        """Publishes the final values in place of any that are waiting, and accepts no more after them."""
         with self._changed:
             self._ending = True
             self._waiting = dict(values)
@@ -43,7 +44,7 @@ class Attributes:
     def _may_send(self) -> bool:
         now = time.monotonic()
         self._sent = [at for at in self._sent if now - at < LIMITS[1][1]]
-        if not self._ending and len(self._sent) >= LIMITS[1][0] - KEPT_FOR_ENDING:
+        if not self._ending and len(self._sent) >= LIMITS[1][0] - RESERVED_FOR_ENDING:
             return False
         return all(sum(now - at < seconds for at in self._sent) < writes for writes, seconds in LIMITS)
 

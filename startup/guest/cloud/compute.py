@@ -1,4 +1,4 @@
-"""Compute Engine, as far as it concerns this machine."""
+"""The two calls to Compute Engine that the guest makes about its own VM."""
 
 from urllib.parse import quote
 

@@ -15,8 +15,8 @@ class NoCredentials(NetError):
         super().__init__("NO CREDENTIALS: this VM has no service account, so nothing can be saved", 401)
 
 
-def fetch(path: str, deadline: Deadline, silence: float = 5) -> Response:
-    return request("GET", f"{METADATA_URL}/{path}", deadline, headers=HEADERS, accept=(404,), silence=silence)
+def fetch(path: str, deadline: Deadline, idle_timeout: float = 5) -> Response:
+    return request("GET", f"{METADATA_URL}/{path}", deadline, headers=HEADERS, accept=(404,), idle_timeout=idle_timeout)
 
 
 def read(path: str, deadline: Deadline) -> str | None:

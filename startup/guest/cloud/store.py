@@ -13,8 +13,9 @@ from guest.util.content import Content
 from guest.util.net import BLOCK, NetError, Response, request, retry
 from guest.util.timing import Deadline
 
-# A multiple of 256 KiB, as the service demands. It is streamed, so its size costs no memory, while each request
-# leaves the link idle for a round trip. A broken one loses only what the service had not yet kept.
+# The most bytes in one request of a resumable upload. The service requires a multiple of 256 KiB. Large is best: the
+# body is streamed, so it costs no memory, and each extra request idles the link for a round trip. After a broken
+# request, the upload goes on from the last byte that the service kept.
 CHUNK = 4 << 30
 INCOMPLETE = 308
 
@@ -51,7 +52,7 @@ class Store:
         return f"{self._objects}/{quote(name, safe='')}"
 
     def _find(self, url: str, deadline: Deadline) -> Any:
-        response = request("GET", url, deadline, headers=IDENTITY.headers(deadline), accept=(404,), silence=10)
+        response = request("GET", url, deadline, headers=IDENTITY.headers(deadline), accept=(404,), idle_timeout=10)
         return None if response.status == 404 else response.json()
 
     def read_json(self, name: str, deadline: Deadline) -> Any:

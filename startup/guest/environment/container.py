@@ -44,7 +44,11 @@ def start(config: Config, step: docker.Step) -> None:
 
 
 def gpu_flags(gpus: int, devices: Path = Path("/dev")) -> list[str]:
-    """NVIDIA's toolkit before 1.18 grants the devices behind systemd's back, and a daemon-reload then revokes them."""
+    """Docker's flags for the GPUs.
+
+    Each device is named too. NVIDIA's toolkit before 1.18 grants the devices without telling systemd, so a
+    daemon-reload would revoke them.
+    """
     if gpus == 0:
         return []
     nodes = sorted(path for path in (*devices.glob("nvidia*"), *devices.glob("nvidia*/*")) if not path.is_dir())
@@ -52,7 +56,7 @@ def gpu_flags(gpus: int, devices: Path = Path("/dev")) -> list[str]:
 
 
 def _run_command(config: Config) -> list[str]:
-    """With the machine's process ids, so that the supervisor can watch and signal what runs inside."""
+    """The command that starts the container. It shares the machine's process ids, so its processes can be signalled."""
     return [
         *[docker.client(), "run", "--detach", f"--name={NAME}", "--user=0"],
         *["--pid=host", "--network=host", "--ipc=host"],
@@ -65,7 +69,7 @@ def _run_command(config: Config) -> list[str]:
 
 
 def _passed(config: Config, env: dict[str, str]) -> dict[str, str]:
-    """What the user set comes first, then the image's variables, then our defaults."""
+    """The variables to pass into the container. The user's values override the image's, which override our defaults."""
 
     def is_passed(name: str) -> bool:
         if name in config.env or name in config.secrets or name in LANE_VARIABLES or name.startswith("EPS_"):
@@ -86,7 +90,7 @@ def variables(config: Config, env: dict[str, str]) -> dict[str, str]:
 
 
 def inside(config: Config, argv: list[str], env: dict[str, str], pipe: Path) -> list[str]:
-    """`argv`, for the container if there is one. Variables go by name, so that no secret is in an argument."""
+    """Wraps `argv` to run in the container, if there is one. Variables go by name, to keep secrets out of arguments."""
     if not config.container:
         return argv
     passed = [name if value == env[name] else f"{name}={value}" for name, value in _passed(config, env).items()]

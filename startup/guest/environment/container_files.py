@@ -20,12 +20,12 @@ SHARED = (WORKSPACE, SCRATCH)
 SHARED_MEMORY = Path("/dev/shm")
 # Mounts below these hold nothing of the workload's.
 NOT_FILES = (Path("/proc"), Path("/sys"), Path("/dev"), RUN_DIR)
-# The kernel gives up after as many.
-MOST_LINKS = 40
+# The most links that are followed in one path. The kernel has the same limit.
+MAX_LINKS = 40
 
 _lock = threading.Lock()
 _is_attached = False
-_trouble: str | None = None
+_problem: str | None = None
 
 
 class Unreachable(Exception):
@@ -33,7 +33,7 @@ class Unreachable(Exception):
 
 
 def record(config: Config, pid: int) -> None:
-    """Notes where the files are of the container whose first process is `pid`, and attaches the view."""
+    """Writes to the journal where the container's files are, and mounts the view. `pid` is its first process."""
     global _is_attached
     ours = mounts.of_process(os.getpid())
     theirs = {mount.point: mount for mount in mounts.of_process(pid)}
@@ -55,7 +55,7 @@ def record(config: Config, pid: int) -> None:
 
 
 def _bind(source: Path, point: Path) -> None:
-    """Private, so that the view stays when Docker unmounts the container, and adds nothing to Docker's mounts."""
+    """Makes a private bind mount, which outlasts the container's own mounts and does not propagate to Docker's."""
     point.mkdir(exist_ok=True)
     system.run("mount", "--no-mtab", "--rbind", "--make-rprivate", source, point)
 
@@ -88,16 +88,16 @@ def _attach_stopped(layout: Json) -> None:
 
 def attach(config: Config) -> str | None:
     """Attaches the view if an earlier boot recorded one. Returns the reason if that failed."""
-    global _is_attached, _trouble
+    global _is_attached, _problem
     with _lock:
-        if not _is_attached and not _trouble and (layout := Journal(config).read("container")):
+        if not _is_attached and not _problem and (layout := Journal(config).read("container")):
             try:
                 if not os.path.ismount(VIEW):
                     _attach_stopped(layout)
                 _is_attached = True
             except (OSError, Unreachable, system.CommandFailed) as error:
-                _trouble = f"the container's files could not be mounted: {error}"
-        return _trouble
+                _problem = f"the container's files could not be mounted: {error}"
+        return _problem
 
 
 def outside(path: Path) -> Path:
@@ -111,11 +111,11 @@ def inside(path: Path) -> Path:
 
 
 def real_path(path: Path) -> Path:
-    """`os.path.realpath` as the container would have it. The machine would follow a link to its own files instead."""
+    """Resolves links as the container does. `os.path.realpath` would follow an absolute link to the machine's files."""
     real, ahead, links = Path("/"), list(path.parts), 0
     while ahead:
         step = Path(os.path.normpath(real / ahead.pop(0)))
-        if links < MOST_LINKS and os.path.islink(outside(step)):
+        if links < MAX_LINKS and os.path.islink(outside(step)):
             links += 1
             ahead = [*Path(os.readlink(outside(step))).parts, *ahead]
         else:

@@ -44,11 +44,11 @@ def provide(config: Config, step: Step) -> None:
         if not shutil.which("apt-get"):
             raise Unavailable("This image has neither Docker nor apt to install it with. Choose another with --image")
         step("Installing Docker", INSTALL, os.environ["PATH"])
-    elif config.proxy or _engine_trouble():
+    elif config.proxy or _engine_problem():
         step("Starting Docker", START, os.environ["PATH"], "restart" if config.proxy else "start")
 
 
-def _engine_trouble() -> str | None:
+def _engine_problem() -> str | None:
     try:
         system.run(client(), "info", "--format", "{{.ServerVersion}}")
     except system.CommandFailed as error:
@@ -57,10 +57,10 @@ def _engine_trouble() -> str | None:
 
 
 def _require_engine() -> None:
-    if trouble := _engine_trouble():
+    if problem := _engine_problem():
         raise Unavailable(
             "No Docker engine answers, and Lanes installs one only on a real VM, so a rehearsal in the sandbox "
-            f"must do without --container ({trouble})"
+            f"must do without --container ({problem})"
         )
 
 

@@ -9,7 +9,8 @@ from guest.environment import container, container_files
 
 VARIABLE = re.compile(r"^~(?=/|$)|\$(\w+)|\$\{(\w+)(?::-([^}]*))?\}")
 
-# Each path as it was given, and as the workload means it. The journal keeps this for a later boot.
+# From each path as the user gave it to the same path with its variables expanded. The journal keeps this for a later
+# boot.
 expansions: dict[str, str] = {}
 
 
@@ -35,7 +36,7 @@ def on_machine(config: Config, path: Path) -> Path:
 
 
 def behind_link(config: Config, path: Path) -> Path | None:
-    """Where a path of this machine's really is, if a link in it would lead the machine elsewhere than the container."""
+    """Where `path` really is, if a link in it leads elsewhere in the container than on the machine. Otherwise None."""
     if not config.container:
         return None
     real = container_files.outside(container_files.real_path(container_files.inside(path)))
@@ -53,4 +54,5 @@ def in_workload(config: Config, path: Path) -> Path:
 
 
 def locate(config: Config, given: str) -> Path:
+    """Where a path that the user gave is on this machine, once its variables are expanded."""
     return on_machine(config, Path(os.path.normpath(config.root / expansions.get(given, given))))

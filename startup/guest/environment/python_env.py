@@ -13,7 +13,7 @@ TOOLS = STATE_DIR / "tools"
 FALLBACK_BIN = TOOLS / "bin"
 # -E, so that a module in the code's root, which is on PYTHONPATH, cannot hide one of the standard library.
 PYTHON_TOOLS = f"python3 -E {shlex.quote(str(TOOLS / 'python_tools.py'))}"
-# Scripts, because Python finds its packages from the path that it was started by, which a link would change.
+# These are wrapper scripts and not links, because Python finds its packages from the path by which it was started.
 FALLBACKS = {
     "python": "python3",
     "pip": f"{PYTHON_TOOLS} pip",
@@ -36,7 +36,10 @@ def install_fallbacks() -> None:
 
 
 def preferred_minor(requires_python: str) -> int:
-    """The allowed version nearest to the usual one. Left alone, uv downloads the newest, which has fewest wheels."""
+    """The minor version of Python that `requires_python` allows and that is nearest to the usual one.
+
+    Left alone, uv would download the newest Python, for which the fewest packages have wheels.
+    """
     lowest, highest = 0, 99
     for operator, minor, patch in re.findall(r"([<>=~!]+)\s*3\.(\d+)(\.[\d*]+)?", requires_python):
         if operator in (">=", ">", "==", "===", "~="):

@@ -31,13 +31,13 @@ UV_VERSION = "0.12.21"
 UV_INSTALLER = f"https://astral.sh/uv/{UV_VERSION}/install.sh"
 PIP_VERSION = "26.3.1"
 HERE = Path(__file__).resolve().parent
-# These find their installation by the interpreter that runs them.
+# These scripts find their installation through the interpreter that runs them, so they must keep the image's.
 BOUND_SCRIPTS = ("conda", "conda-env", "mamba")
 PIP_SCRIPT = "#!\nimport runpy\n\nrunpy.run_module('pip', run_name='__main__', alter_sys=True)\n"
 
 
 def run(*argv: str | Path, **variables: str) -> None:
-    """Its output goes to stderr, because stdout belongs to the tool that the user called."""
+    """Runs a command with its output on stderr, because stdout belongs to the tool that the user called."""
     subprocess.run(argv, check=True, stdin=subprocess.DEVNULL, stdout=sys.stderr, env={**os.environ, **variables})
 
 
@@ -56,7 +56,7 @@ def installed(name: str, install: Callable[[Path], None]) -> Path:
 
 
 def download(url: str, password_from: str = "") -> bytes:
-    """An index's address may hold a password, which also goes with its links to the same host."""
+    """Downloads `url`. If the index's address `password_from` has a password and the same host, that is sent too."""
     parts, index = urllib.parse.urlsplit(url), urllib.parse.urlsplit(password_from)
     request = urllib.request.Request(parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl())
     request.add_header("User-Agent", "lanes")
@@ -108,7 +108,7 @@ def pip_command() -> list[str]:
 
 
 def install_uv(folder: Path) -> None:
-    """By way of pip where there is one, so that the user's index, proxy and certificates apply."""
+    """Installs uv through pip if there is one, so that the user's index, proxy and certificates apply."""
     print(f"lanes: installing uv {UV_VERSION}", file=sys.stderr)
     if has_pip() or offered_pip():
         wanted = ["--quiet", "--no-deps", "--only-binary=:all:", f"uv=={UV_VERSION}"]
@@ -150,7 +150,11 @@ def is_image_script(path: Path) -> bool:
 
 
 def adopt_scripts(environment: Path) -> None:
-    """The image's `torchrun` names the image's interpreter, and would start its workers with that one too."""
+    """Copies the image's scripts into the venv, with the venv's interpreter.
+
+    Otherwise the image's `torchrun` would start its workers with the image's interpreter, which lacks the venv's
+    packages.
+    """
     folders = [Path(sysconfig.get_path("scripts")), Path(site.getuserbase(), "bin")]
     entries = [entry for package in metadata.distributions() for entry in package.entry_points]
     named = [shutil.which(entry.name) for entry in entries if entry.group == "console_scripts"]
@@ -160,7 +164,11 @@ def adopt_scripts(environment: Path) -> None:
 
 
 def make_environment(environment: Path) -> None:
-    """`--system-site-packages` would not do: if the image's Python is a venv, that gives only its base's packages."""
+    """Makes a venv that also sees the image's packages.
+
+    `--system-site-packages` is not enough: if the image's Python is itself a venv, that gives only the packages of its
+    base.
+    """
     venv.create(environment, symlinks=True, clear=True)
     (environment / ".gitignore").write_text("*\n")
     sites = {*site.getsitepackages(), site.getusersitepackages()}
@@ -176,7 +184,7 @@ def make_environment(environment: Path) -> None:
 
 
 def install_requirements(environment: Path, file: str) -> None:
-    """With pip, which counts the image's torch as installed. uv would download another."""
+    """Installs with pip, which counts the image's torch as installed. uv would download another copy."""
     if not Path(file).is_file():
         sys.exit(f"lanes: the code has no file {file}, which --requirements names")
     make_environment(environment)

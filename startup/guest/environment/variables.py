@@ -42,7 +42,10 @@ def read_secrets(config: Config, deadline: Deadline) -> dict[str, str]:
 
 
 def _inherited(config: Config) -> dict[str, str]:
-    """The sandbox names a file of variables that are for the workload alone, in which null unsets one."""
+    """The variables that the workload inherits from the supervisor.
+
+    LANES_GUEST_VARIABLES, which the sandbox sets, may name a JSON file of further variables. A null there unsets one.
+    """
     file = os.environ.get("LANES_GUEST_VARIABLES")
     own = json.loads(Path(file).read_bytes()) if file else {}
     if config.proxy:
@@ -93,7 +96,7 @@ def workload_environment(config: Config, secrets: dict[str, str]) -> dict[str, s
 
 
 def _git_credentials(config: Config, env: dict[str, str]) -> dict[str, str]:
-    """A helper that git is given through the environment, for the repository's host alone."""
+    """Variables that give git a credential helper with the user's token, for the repository's host alone."""
     name = next((name for name in ("GIT_TOKEN", "GITHUB_TOKEN") if name in config.secrets), None)
     repo = str(config.code.get("repo", ""))
     if not name or not repo.startswith(("http://", "https://")):

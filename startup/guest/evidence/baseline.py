@@ -10,7 +10,8 @@ from guest.config import Config
 from guest.evidence.exclusions import default_rule
 
 Entry = tuple[Path, os.stat_result]
-# The change time comes last in a version, so that it can be cut off where it is not to be trusted.
+# A file's version is its size, modification time, mode and change time. A copied disk may have other change times, so
+# `version[:WITHOUT_CHANGE_TIME]` is compared there.
 WITHOUT_CHANGE_TIME = 3
 
 
@@ -50,7 +51,7 @@ def _mark(config: Config) -> Path:
 class Baseline:
     root: Path
     versions: dict[str, list[int]]
-    # By the file system's clock, which runs a little behind the system's.
+    # When it was taken, by the file system's clock, which runs a little behind the system's.
     taken_ns: int
 
     @staticmethod
@@ -62,8 +63,12 @@ class Baseline:
         return Baseline(config.root, versions, _mark(config).stat().st_ctime_ns)
 
     @staticmethod
-    def recall(config: Config, versions: dict[str, list[int]], taken_ns: int) -> "Baseline":
-        """From the journal. Some ways of copying a disk lose change times, and the mark's own shows if they did."""
+    def from_journal(config: Config, versions: dict[str, list[int]], taken_ns: int) -> "Baseline":
+        """Rebuilds the baseline from the journal.
+
+        Some ways of copying a disk lose change times. If the marker file's change time is not the one noted, that has
+        happened, and change times are not compared.
+        """
         if not (_mark(config).exists() and _mark(config).stat().st_ctime_ns == taken_ns):
             versions = {path: version[:WITHOUT_CHANGE_TIME] for path, version in versions.items()}
         return Baseline(config.root, versions, taken_ns)

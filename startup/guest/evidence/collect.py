@@ -23,6 +23,8 @@ Wanted = Callable[[Path, os.stat_result], bool]
 
 @dataclass
 class Evidence:
+    """What to save, in three lists by priority, and what is left out, by path and with the reason."""
+
     worker_logs: list[Item] = field(default_factory=list)
     declared: list[Item] = field(default_factory=list)
     outputs: list[Item] = field(default_factory=list)
@@ -31,7 +33,7 @@ class Evidence:
 
 
 def expand(config: Config, pattern: str) -> list[Path]:
-    """A name that exists is taken as it is, even if it holds a character that globs use."""
+    """The paths that match an --output. A name that exists is taken literally, even if it looks like a glob."""
     for path in (
         paths.on_machine(config, Path(os.path.normpath(config.root / pattern))),
         paths.locate(config, pattern),
@@ -53,13 +55,13 @@ def record_path(config: Config, path: Path) -> str:
 
 
 def without_inner_links(config: Config, path: Path) -> Path:
-    """A file that is also reached by way of a link is saved under its own name, if that is in the root."""
+    """Resolves the links in `path` if it leads into the root, so that a file is saved once, under its real name."""
     real, real_root = Path(os.path.realpath(path)), os.path.realpath(config.root)
     return config.root / real.relative_to(real_root) if real.is_relative_to(real_root) else path
 
 
 class Collector:
-    """Without a baseline the workload never began, so nothing under the root is its output."""
+    """Walks the disk for evidence. If `baseline` is None the workload never began, so the root holds no outputs."""
 
     def __init__(self, config: Config, baseline: Baseline | None) -> None:
         self._config = config
@@ -100,7 +102,11 @@ class Collector:
     def _take_below(
         self, into: list[Item], top: Path, wanted: Wanted, since_ns: int, through: tuple[Path, ...] = ()
     ) -> None:
-        """`since_ns` says what is new behind a link. `through` is where the links on the way here led."""
+        """Adds what `wanted` accepts below `top`.
+
+        Behind a link, only what has changed since `since_ns` is added. `through` lists the targets of the links that
+        were followed to get here.
+        """
 
         def rule_for(path: Path, is_folder: bool) -> str | None:
             is_mount = bool(through) and is_folder and os.path.ismount(path)
@@ -114,7 +120,10 @@ class Collector:
                 self._take(into, (path, found), rule)
 
     def _follow(self, into: list[Item], link: Path, since_ns: int, through: tuple[Path, ...]) -> bool:
-        """Takes what was written behind a link and would not be saved otherwise. True if there was any."""
+        """Adds what the workload wrote behind a link, if it would not be saved otherwise.
+
+        Returns whether there was any.
+        """
         # A link into a container's own files stays a link, and what is behind it is saved under its own name.
         top = paths.behind_link(self._config, link) or link
         real = Path(os.path.realpath(top))
@@ -137,7 +146,8 @@ class Collector:
         if any(map(credential_rule, [real, *folders])):
             return False
         if any(default_rule(folder, True) == CACHE_RULE for folder in folders):
-            # Such as a model in the Hub's cache. A whole folder of a cache is still a cache.
+            # A link to one file in a cache is followed, such as to a model in the Hub's cache. A link to a whole folder
+            # of a cache is not.
             return real.is_file()
         return not is_inside
 
@@ -153,7 +163,7 @@ class Collector:
         self._take(into, (path, path.stat()), credential_rule(path))
 
     def take_checkpoints(self, into: list[Item]) -> None:
-        """What the workload has put at the --checkpoint path, which may also be one file."""
+        """Adds what the workload has put at the --checkpoint path, which may be a folder or a single file."""
         top, baseline = checkpoint_path(self._config), self._baseline
         if baseline is None or not top.exists():
             return
@@ -170,8 +180,8 @@ class Collector:
             config.log_copy,
             *(item.source for item in sentinels if isinstance(item.source, Path)),
         }
-        if trouble := paths.unreachable(config):
-            evidence.unreadable[Objects.EXTERNAL] = trouble
+        if problem := paths.unreachable(config):
+            evidence.unreadable[Objects.EXTERNAL] = problem
         for path in [match for pattern in config.outputs for match in expand(config, pattern)]:
             self._take_declared(path)
         since_ns = baseline.taken_ns if baseline else int(boot_time() * 1e9)
@@ -184,7 +194,7 @@ class Collector:
             for item in changes:
                 is_log = item.path.startswith(f"{Objects.OUTPUTS}logs/")
                 (evidence.worker_logs if is_log else evidence.outputs).append(item)
-            self._name_strays(since_ns)
+            self._report_unsaved_large_files(since_ns)
         self._take_parents()
         evidence.worker_logs.sort(key=lambda item: -item.modified_ns)
         return evidence
@@ -193,13 +203,14 @@ class Collector:
         return self.evidence.declared + self.evidence.worker_logs + self.evidence.outputs
 
     def _take_parents(self) -> None:
-        """The folders that hold what is saved, for their modes and times."""
+        """Adds the folders above what is saved, so that their modes and times are restored too."""
         folders = {item.source.parent for item in self._saved() if isinstance(item.source, Path)}
         for folder in {parent for each in folders for parent in (each, *each.parents)} - self._taken:
             if folder.is_relative_to(self._config.root) and folder.is_dir():
                 self._take(self.evidence.outputs, (folder, folder.stat()))
 
-    def _name_strays(self, since_ns: int) -> None:
+    def _report_unsaved_large_files(self, since_ns: int) -> None:
+        """Lists as skipped the large new files in /workspace that are not saved, so that the user learns of them."""
         covered = (self._config.root, LOG_DIR, STATE_DIR, CACHE_DIR, INPUTS_DIR)
         saved = {item.inode for item in self._saved()}
         for path, found in walk(WORKSPACE, lambda folder: folder not in covered, lambda _path, _error: None):

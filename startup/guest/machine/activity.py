@@ -1,4 +1,4 @@
-"""Tells a workload that is doing something from one that only exists."""
+"""Measures the use of CPU, disk, network and GPUs, to tell a working workload from an idle one."""
 
 import operator
 import os
@@ -7,15 +7,15 @@ import time
 from functools import cached_property
 from pathlib import Path
 
-from guest.machine.gpu_check import ANSWER_SECONDS, QUERY, gpu_trouble
-from guest.machine.processes import Family, read_proc
+from guest.machine.gpu_check import ANSWER_SECONDS, QUERY, gpu_problem
+from guest.machine.processes import ProcessTree, read_proc
 
-# Per second. Below these lies the background noise of a sleeping program and of the supervisor.
+# Rates per second. A sleeping program and the supervisor itself stay below these.
 BUSY_CPU_SECONDS = 0.05
 BUSY_DISK_BYTES = 4_000
 BUSY_NETWORK_BYTES = 50_000
 BUSY_GPU_PERCENT = 3
-# CPU, disk and network again, at rates that real work reaches and a monitoring loop does not.
+# Higher rates for CPU, disk and network, which real work reaches and a monitoring loop does not.
 HARD_WORK = (0.5, 1_000_000, 1_000_000)
 
 
@@ -28,8 +28,8 @@ class Gpus:
 
     @cached_property
     def present(self) -> bool:
-        """A machine type that Lanes does not know may have GPUs too. On CPU machines nvidia-smi exists, but fails."""
-        return self._expected > 0 or gpu_trouble(1) is None
+        """Whether there are GPUs to sample. nvidia-smi is asked too, since Lanes may not know the machine type."""
+        return self._expected > 0 or gpu_problem(1) is None
 
     def sample(self) -> None:
         try:
@@ -57,21 +57,21 @@ def _io_bytes(pid: int) -> int:
 
 
 def oom_kills() -> int:
-    """The machine is ours alone, so its own counter covers every cgroup."""
+    """How many processes the OOM killer has killed since boot. Only this workload runs on the machine."""
     lines = Path(os.environ.get("LANES_GUEST_OOM_COUNTER") or "/proc/vmstat").read_text().splitlines()
     return next((int(line.split()[1]) for line in lines if line.startswith("oom_kill ")), 0)
 
 
 class Activity:
-    def __init__(self, family: Family, gpus: Gpus) -> None:
-        self._family = family
+    def __init__(self, processes: ProcessTree, gpus: Gpus) -> None:
+        self._processes = processes
         self._gpus = gpus
         self._sampled_at = self._busy_at = self._worked_at = time.monotonic()
         self._counters = self._read()
 
     def _read(self) -> tuple[float, int, int]:
-        living = [process for process in self._family.living() if process.pid not in self._family.services]
-        return sum(p.cpu_seconds for p in living), sum(_io_bytes(p.pid) for p in living), _network_bytes()
+        alive = [process for process in self._processes.alive() if process.pid not in self._processes.services]
+        return sum(p.cpu_seconds for p in alive), sum(_io_bytes(p.pid) for p in alive), _network_bytes()
 
     def _sample(self) -> None:
         now = time.monotonic()
@@ -93,7 +93,7 @@ class Activity:
         self._sample()
         return self._since(self._busy_at)
 
-    def light_seconds(self) -> float:
-        """How long none of them has been in hard use."""
+    def light_use_seconds(self) -> float:
+        """For how long CPU, disk and network have stayed below the rates of real work, and the GPUs have been idle."""
         self._sample()
         return self._since(self._worked_at)

@@ -11,12 +11,15 @@ from guest.contract.reports import Reason, TerminalPhase
 from guest.machine.disk import free_bytes
 from guest.util.console import say
 
-# Held from boot and released at the ending, so that a workload cannot fill the last of the disk.
+# The size of a file that is created at boot and deleted when the workload ends. It leaves the save some room even if
+# the workload fills the disk.
 RESERVE_BYTES = 16 << 20
 
 
 @dataclass
 class Ending:
+    """How the attempt ended. The journal stores these fields under these names."""
+
     phase: TerminalPhase
     reason: Reason
     note: str
@@ -26,16 +29,22 @@ class Ending:
 
     @property
     def clean(self) -> bool:
+        """Whether the workload succeeded or stopped at a gate."""
         return self.phase in ("done", "gate")
 
 
 class Journal:
+    """Stores named JSON values.
+
+    Each is written to memory, which works when the disk is full, and to the disk, which survives a reboot.
+    """
+
     def __init__(self, config: Config) -> None:
         self._folder = config.state_dir
         self._reserve = self._folder / "reserve"
 
     def begin(self) -> bool:
-        """True only the first time. The mark is on the disk before any of the user's code runs."""
+        """Marks the attempt as begun, on the disk, before any user's code runs. Returns False if it already was."""
         if self._folder.exists() or (RUN_DIR / "begun").exists():
             return False
         (RUN_DIR / "begun").touch()

@@ -36,7 +36,7 @@ def of_process(pid: int) -> list[Mount]:
 
 
 def find(wanted: Mount, among: list[Mount]) -> Path | None:
-    """Where the folder that `wanted` shows can be reached through other mounts."""
+    """The path at which the folder that `wanted` mounts can be reached through the mounts in `among`."""
     holders = [each for each in among if each.device == wanted.device and wanted.folder.is_relative_to(each.folder)]
     if not holders:
         return None
@@ -45,7 +45,7 @@ def find(wanted: Mount, among: list[Mount]) -> Path | None:
 
 
 def layers(overlay: Mount, mounted_at: Path) -> list[Path]:
-    """The folders that an overlay is made of, with the one that takes its changes first."""
+    """The folders that an overlay is made of, with the writable one first."""
     options = [option.partition("=")[::2] for option in overlay.options]
     upper = Path(dict(options)["upperdir"])
     lower = [path for name, value in options if name in ("lowerdir", "lowerdir+") for path in value.split(":")]

@@ -1,4 +1,4 @@
-"""The user's processes: starting them, finding all of them however they detach, and stopping them."""
+"""Starts the user's processes, and finds all of them, however they detach."""
 
 import ctypes
 import os
@@ -64,9 +64,9 @@ def find(pid: int) -> Process | None:
 
 
 def in_other_sessions() -> list[Process]:
-    """Leaves out our own session, and the kernel's threads, whose session is 0.
+    """Every process outside the supervisor's session, except kernel threads, whose session is 0.
 
-    A large machine has thousands of those. Reading each one's status would use up the seconds of a preemption.
+    A large machine has thousands of kernel threads, and reading their status would take too long during a preemption.
     """
     skipped, found = (0, os.getsid(0)), []
     for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
@@ -76,11 +76,12 @@ def in_other_sessions() -> list[Process]:
     return found
 
 
-class Family:
-    """Everything that setup and the workload start."""
+class ProcessTree:
+    """Every process that setup and the workload start. Orphans become the supervisor's children, so none escapes."""
 
     def __init__(self, attempt_id: str, by_environment: bool) -> None:
-        # A container's processes, and an earlier supervisor's, are not our children, but they name the attempt.
+        # A container's processes, and those that an earlier supervisor started, are not our descendants. They are
+        # recognised by this variable in their environment.
         self._mark = f"EPS_ATTEMPT_ID={attempt_id}".encode() if by_environment else None
         self._started: dict[int, subprocess.Popen[bytes]] = {}
         # Exit statuses of detached processes, negative for a signal.
@@ -88,7 +89,7 @@ class Family:
         # Processes that setup left running, such as a server. They are stopped at the end, but never waited for.
         self.services: set[int] = set()
         # The Docker client is spared SIGTERM, so that it still brings back the workload's exit status.
-        self.client: int | None = None
+        self.docker_client: int | None = None
         ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
     def start(self, argv: list[str], folder: Path, env: dict[str, str], pipe: Path) -> subprocess.Popen[bytes]:
@@ -105,11 +106,11 @@ class Family:
         self._started[child.pid] = child
         return child
 
-    def living(self) -> list[Process]:
-        me, everyone = os.getpid(), in_other_sessions()
-        members = [p for p in everyone if p.parent == me or self._marked(p.pid)]
+    def alive(self) -> list[Process]:
+        me, candidates = os.getpid(), in_other_sessions()
+        members = [p for p in candidates if p.parent == me or self._marked(p.pid)]
         for member in members:
-            members += [p for p in everyone if p.parent == member.pid and p not in members]
+            members += [p for p in candidates if p.parent == member.pid and p not in members]
         for member in members:
             if member.zombie and member.parent == me:
                 self._reap(member.pid)
@@ -138,14 +139,14 @@ class Family:
         return self._started[pid].poll() if pid in self._started else self.exits.get(pid)
 
     def without_services(self) -> list[Process]:
-        living = self.living()
-        sessions = {process.session for process in living if process.pid in self.services}
-        return [process for process in living if process.session not in sessions]
+        alive = self.alive()
+        sessions = {process.session for process in alive if process.pid in self.services}
+        return [process for process in alive if process.session not in sessions]
 
     def files_being_written(self) -> OpenFiles:
-        """By inode, since a container has other paths for the same files."""
+        """The files that these processes have open for writing. They go by inode, since a container's paths differ."""
         files: OpenFiles = {}
-        for process in self.living():
+        for process in self.alive():
             with suppress(*GONE):
                 for link in Path(f"/proc/{process.pid}/fd").iterdir():
                     # The link's own permission bits show how the file was opened.

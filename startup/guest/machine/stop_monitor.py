@@ -11,18 +11,19 @@ from guest.machine.disk import disk_is_full
 from guest.machine.journal import Ending
 from guest.util.console import say
 from guest.util.net import NetError, request
-from guest.util.timing import Deadline, OutOfTime, Share, boot_time, check_in, repeat, start
+from guest.util.timing import Deadline, FractionalDeadline, OutOfTime, boot_time, check_in, repeat, start
 
-# In heartbeats.
+# After this many heartbeats, the network counts as lost (or a full disk as staying full), and the supervisor as frozen.
 LOST_AFTER = 10
 FROZEN_AFTER = 10
-# Of the time from the power button to the cut: 30 s for a Spot VM, 60 s at host maintenance, and otherwise 120 s.
+# How many seconds the guest counts on once a shutdown has begun. Compute Engine cuts the power after 30 s for a Spot
+# VM, 60 s at host maintenance, and otherwise 120 s.
 SPOT_SHUTDOWN = 27
 MAINTENANCE_SHUTDOWN = 55
 USUAL_SHUTDOWN = 110
-# From a warning in the metadata to the power button, at most.
+# The most seconds from a notice in the metadata to the start of the shutdown.
 NOTICES = {"preempted": 120, "host_maintenance": 3600}
-# The workload's most time between SIGTERM and SIGKILL.
+# The most seconds that the workload gets between SIGTERM and SIGKILL: usually, and for reasons that come with a notice.
 STOP_GRACE = 30
 GRACES = {"preempted": 60, "host_maintenance": 600}
 NOTES = {
@@ -33,24 +34,27 @@ TERMINATE = "TERMINATE_ON_HOST_MAINTENANCE"
 
 
 class Interrupted(Exception):
+    """Raised to end setup or the workload early, with the ending to report."""
+
     def __init__(self, ending: Ending) -> None:
         super().__init__(ending.note)
         self.ending = ending
 
 
-class Watch:
+class StopMonitor:
     def __init__(self, config: Config) -> None:
         self._config = config
         self._run_limit = Deadline(boot_time() + config.max_run - time.time() - 2)
-        # When the machine goes, whatever we do. Every other deadline descends from it.
+        # When the machine will be stopped, whatever the guest does. A shutdown or a notice brings this forward, and
+        # with it every deadline that is derived from it.
         self.lifetime = Deadline(float("inf"), self._run_limit)
         self._margin = min(config.save_after_failure + STOP_GRACE, max(config.max_run / 4, 12))
         self._failed_probes = 0
-        self._roomy_at = time.monotonic()
+        self._disk_had_space_at = time.monotonic()
         self._checked_in_at = 0.0
         self._ending: Ending | None = None
         self.shutting_down = False
-        # Keys that exist from the start: the server cannot watch a folder's listing, or a key that is absent.
+        # Each key is watched by itself, and must exist from the start: the metadata server cannot watch a missing key.
         self._watch_key(f"attributes/{STOP_KEY}", STOP_REQUESTS)
         self._watch_key("preempted", {"TRUE": "preempted"})
         self._watch_key("maintenance-event", {TERMINATE: "host_maintenance"})
@@ -59,15 +63,20 @@ class Watch:
 
     @property
     def asked_to_stop(self) -> bool:
-        """Whoever asks has seen the launch, and a shutdown waits for nobody."""
+        """Whether a stop was requested or a shutdown has begun. There is then no point in waiting for ack.json."""
         return self.shutting_down or (self._ending is not None and self._ending.reason in STOP_REQUESTS.values())
 
     def grace(self) -> Deadline:
-        """The workload's time between SIGTERM and SIGKILL. Most of what is left goes to saving, if a shutdown comes."""
-        return Share(self.lifetime, 1 / 3, GRACES.get(self._ending.reason if self._ending else "", STOP_GRACE))
+        """The workload's time between SIGTERM and SIGKILL.
 
-    def allow(self, seconds: float) -> None:
-        """Tells the entry script that a step with its own deadline has begun."""
+        It is at most a third of what is left, so the save has time.
+        """
+        return FractionalDeadline(
+            self.lifetime, 1 / 3, GRACES.get(self._ending.reason if self._ending else "", STOP_GRACE)
+        )
+
+    def extend_check_in(self, seconds: float) -> None:
+        """Tells the entry script's timer not to expect a check-in for `seconds`, plus the usual allowance."""
         check_in(seconds + max(FROZEN_AFTER * self._config.heartbeat, 10))
 
     def check(self) -> None:
@@ -75,10 +84,10 @@ class Watch:
         now = time.monotonic()
         if now - self._checked_in_at >= 1:
             self._checked_in_at = now
-            self.allow(0)
+            self.extend_check_in(0)
             if not disk_is_full():
-                self._roomy_at = now
-        if now - self._roomy_at > LOST_AFTER * self._config.heartbeat:
+                self._disk_had_space_at = now
+        if now - self._disk_had_space_at > LOST_AFTER * self._config.heartbeat:
             self._stop("disk_full", "The disk stayed full. Launch again with a larger --boot-disk-gb.")
         if self._run_limit.left() < self._margin and not self.shutting_down:
             self._stop("run_limit", "Stopped in time to save before the run limit. Raise --max-run-duration.")
@@ -92,7 +101,7 @@ class Watch:
             time.sleep(0.05)
 
     def shutdown_ending(self) -> Ending | None:
-        """A workload that dies during a shutdown died of it."""
+        """The ending for a shutdown that is under way, if any. A workload that dies then was killed by the shutdown."""
         if not (RUN_DIR / "shutdown").exists():
             return None
         Deadline(6).wait_until(lambda: self._ending is not None)
@@ -107,7 +116,7 @@ class Watch:
         def await_change() -> None:
             nonlocal etag
             path = f"instance/{key}?wait_for_change=true&timeout_sec=50&last_etag={quote(etag)}"
-            response = metadata.fetch(path, Deadline(60), silence=60)
+            response = metadata.fetch(path, Deadline(60), idle_timeout=60)
             etag = response.headers.get("ETag", "0")
             if reason := reasons.get(response.body.decode(errors="replace")):
                 self.lifetime.shorten(NOTICES.get(reason, float("inf")) + SPOT_SHUTDOWN)
@@ -116,7 +125,7 @@ class Watch:
         repeat(f"watching {key}", await_change, lambda: 0.5, self.lifetime)
 
     def _probe(self) -> None:
-        """Any answer at all, from either place, shows that the network is there."""
+        """Checks the network. Any HTTP answer from the metadata server or Cloud Storage counts, even an error."""
         for url in (f"{METADATA_URL}/instance/id", STORAGE_URL + "/"):
             try:
                 request("GET", url, Deadline(min(self._config.heartbeat, 5)), headers=metadata.HEADERS)

@@ -1,12 +1,13 @@
-"""The machine's own programs, for the few things that the guest asks of its operating system."""
+"""Runs the operating system's own programs, such as systemctl and mount."""
 
 import subprocess
 from pathlib import Path
 
 from guest.config import MACHINE_ROOT
 
-# Units here last until the next boot. Only a machine that systemd booted has this folder. A sandbox's guest, which
-# sees its host's files, does not, so whatever changes packages or units must ask `has_systemd` first.
+# systemd's units that last until the next boot. Only a machine that systemd booted has this folder, and a guest in the
+# sandbox never does. That guest sees its host's files, so code that changes packages or units must call `has_systemd`
+# first.
 RUNTIME_UNITS = MACHINE_ROOT / "run/systemd/system"
 LIMIT_SECONDS = 60
 

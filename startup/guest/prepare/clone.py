@@ -10,15 +10,15 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from guest.prepare import lfs
-from guest.prepare.git import GitFailed, ask, git
+from guest.prepare.git import GitFailed, git, git_or_empty
 
 SSH_URL = re.compile(r"(?:git\+)?ssh://(?:[^@/]+@)?([^:/]+)(?::\d+)?/(.*)|(?:[^@/]+@)?([^:/]+):(?!//)/?(.*)")
-# History with its tags, for `git describe`, but of the files only those that are checked out.
+# A partial clone: all history and tags, for `git describe`, but only the file contents that are checked out.
 FETCH = ("fetch", "-q", "--filter=blob:none", "origin")
 
 
 def clone(folder: Path, repo: str, branch: str, commit: str) -> None:
-    """By commit, so that the VM runs what the launch reported even if the branch has moved since."""
+    """Clones and checks out `commit`, so that the VM runs what the launch reported even if the branch has moved."""
     tracking = f"refs/remotes/origin/{branch}"
     git(folder, "init", "-q")
     git(folder, "config", "remote.origin.url", repo)
@@ -29,7 +29,7 @@ def clone(folder: Path, repo: str, branch: str, commit: str) -> None:
         # Some servers hand out only what a branch or a tag points to.
         git(folder, *FETCH, "--tags")
         git(folder, "update-ref", tracking, f"{commit}^{{commit}}")
-    names_tag = ask(folder, "rev-parse", "-q", "--verify", f"refs/tags/{branch}")
+    names_tag = git_or_empty(folder, "rev-parse", "-q", "--verify", f"refs/tags/{branch}")
     if names_tag and not git(folder, "ls-remote", "origin", f"refs/heads/{branch}"):
         git(folder, "checkout", "-q", "--force", "--detach", commit)
     else:
@@ -37,7 +37,10 @@ def clone(folder: Path, repo: str, branch: str, commit: str) -> None:
 
 
 def without_ssh(url: str, repo: str) -> str:
-    """The VM has no SSH key. On the repository's own host, a submodule is reached as the repository is."""
+    """Rewrites a submodule's SSH URL, as the VM has no SSH key.
+
+    On the repository's host, it takes that scheme and port.
+    """
     if not (found := SSH_URL.fullmatch(url)):
         return url
     host, path, own = found[1] or found[3], found[2] or found[4], urlsplit(repo)
@@ -45,19 +48,19 @@ def without_ssh(url: str, repo: str) -> str:
 
 
 def complete(folder: Path, repo: str) -> list[str]:
-    """Goes on past a failure, and returns what could not be fetched."""
-    lacking = []
+    """Fetches LFS files and submodules, recursively. It goes on past a failure, and returns what is missing."""
+    missing = []
     try:
         lfs.pull(folder)
     except (GitFailed, lfs.NotFetched) as error:
         print(f"lanes: {error}", file=sys.stderr)
-        lacking.append(f"LFS files of {folder}" if folder.parts else "LFS files")
+        missing.append(f"LFS files of {folder}" if folder.parts else "LFS files")
     # Git refuses a submodule at a local path, lest a remote repository read this machine's files.
     allowed = ["-c", "protocol.file.allow=always"] if repo.startswith(("/", "file:")) else []
-    listing = ask(folder, "config", "-z", "--file", ".gitmodules", "--get-regexp", r"^submodule\..*\.path$")
+    listing = git_or_empty(folder, "config", "-z", "--file", ".gitmodules", "--get-regexp", r"^submodule\..*\.path$")
     for key, _, path in (entry.partition("\n") for entry in listing.split("\0") if entry):
         # .gitmodules often outlives a submodule.
-        if not ask(folder, "ls-files", "--stage", "--", f":(literal){path}").startswith("160000"):
+        if not git_or_empty(folder, "ls-files", "--stage", "--", f":(literal){path}").startswith("160000"):
             continue
         url = f"{key.removesuffix('.path')}.url"
         try:
@@ -65,11 +68,11 @@ def complete(folder: Path, repo: str) -> list[str]:
             git(folder, "config", url, without_ssh(git(folder, "config", url), repo))
             git(folder, *allowed, "submodule", "-q", "update", "--", path)
         except GitFailed:
-            lacking.append(f"the submodule {folder / path}")
+            missing.append(f"the submodule {folder / path}")
             continue
         if (folder / path / ".git").exists():
-            lacking += complete(folder / path, repo)
-    return lacking
+            missing += complete(folder / path, repo)
+    return missing
 
 
 def main(job: str, repo: str, *version: str) -> None:
@@ -81,5 +84,5 @@ def main(job: str, repo: str, *version: str) -> None:
         except GitFailed as failure:
             # Git has given its own reason.
             sys.exit(failure.status)
-    elif lacking := complete(Path(), repo):
-        sys.exit(f"lanes: the clone lacks {', '.join(lacking)}")
+    elif missing := complete(Path(), repo):
+        sys.exit(f"lanes: the clone lacks {', '.join(missing)}")

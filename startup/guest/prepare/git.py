@@ -1,11 +1,11 @@
-"""Runs git within a step of setup, whose log takes its complaints."""
+"""Runs git within a step of setup. Its errors go to the setup's log."""
 
 import os
 import subprocess
 from pathlib import Path
 
 # A transfer that has stalled fails, and can then be tried again.
-PATIENCE = ("-c", "http.lowSpeedLimit=1000", "-c", "http.lowSpeedTime=60")
+STALL_TIMEOUT = ("-c", "http.lowSpeedLimit=1000", "-c", "http.lowSpeedTime=60")
 
 
 class GitFailed(Exception):
@@ -14,14 +14,14 @@ class GitFailed(Exception):
         self.status = status
 
 
-def git(folder: Path, *arguments: str, given: bytes = b"") -> str:
-    done = subprocess.run(["git", *PATIENCE, *arguments], cwd=folder, input=given, stdout=subprocess.PIPE)
+def git(folder: Path, *arguments: str, stdin: bytes = b"") -> str:
+    done = subprocess.run(["git", *STALL_TIMEOUT, *arguments], cwd=folder, input=stdin, stdout=subprocess.PIPE)
     if done.returncode != 0:
         raise GitFailed(arguments, done.returncode)
     return os.fsdecode(done.stdout).removesuffix("\n")
 
 
-def ask(folder: Path, *arguments: str, given: bytes = b"") -> str:
-    """For a question that may have no answer, such as a setting that is not set. It is then empty."""
-    done = subprocess.run(["git", *arguments], cwd=folder, input=given, capture_output=True)
+def git_or_empty(folder: Path, *arguments: str, stdin: bytes = b"") -> str:
+    """Runs a git command that may fail, such as reading a setting that is not set. The result is then empty."""
+    done = subprocess.run(["git", *arguments], cwd=folder, input=stdin, capture_output=True)
     return os.fsdecode(done.stdout).removesuffix("\n") if done.returncode == 0 else ""

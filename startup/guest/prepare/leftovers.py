@@ -9,7 +9,7 @@ from pathlib import Path
 
 from guest.config import WORKSPACE
 from guest.environment.variables import HOME, SCRATCH
-from guest.machine.processes import GONE, Family
+from guest.machine.processes import GONE, ProcessTree
 from guest.util.timing import Deadline
 
 
@@ -19,7 +19,7 @@ def _mount_points() -> list[Path]:
 
 
 def _remove(path: Path, mounts: list[Path]) -> None:
-    """Spares whatever is mounted, which may be a bucket or a shared disk."""
+    """Removes `path`, but not what is mounted at or below it, which may be a bucket or a shared disk."""
     if path in mounts:
         return
     if path.is_symlink() or not path.is_dir():
@@ -32,30 +32,33 @@ def _remove(path: Path, mounts: list[Path]) -> None:
 
 
 def _usual_places() -> set[Path]:
-    """Where setups clone and unpack things. Hidden folders hold caches and settings, which a retry is glad of."""
+    """The folders where a setup usually clones or unpacks things. Hidden ones are caches, which speed up a retry."""
     folders = [path for top in (WORKSPACE, HOME) for path in top.glob("[!.]*") if path.is_dir()]
     return {*folders, *SCRATCH.iterdir()}
 
 
 class Leftovers:
-    """Made before a step's first try."""
+    """Notes the folders and processes that exist before a step's first try, so that newer ones can be removed."""
 
-    def __init__(self, root: Path, family: Family) -> None:
+    def __init__(self, root: Path, processes: ProcessTree) -> None:
         self._root = root
-        self._family = family
+        self._processes = processes
         self._paths = _usual_places()
-        self._sessions = {process.session for process in family.living()}
+        self._sessions = {process.session for process in processes.alive()}
 
     def _kill(self) -> bool:
-        """True when there was nobody left."""
-        started = [process for process in self._family.living() if process.session not in self._sessions]
+        """Kills the processes that the step started. Returns True once there are none."""
+        started = [process for process in self._processes.alive() if process.session not in self._sessions]
         for process in started:
             with suppress(*GONE):
                 os.kill(process.pid, signal.SIGKILL)
         return not started
 
     def remove(self) -> None:
-        """Empties the root too, since the step may have changed the code."""
+        """Kills the step's processes and removes its folders.
+
+        The root is emptied too, since the code may have changed.
+        """
         Deadline(5).wait_until(self._kill)
         mounts = _mount_points()
         for path in [*self._root.iterdir(), *(_usual_places() - self._paths)]:

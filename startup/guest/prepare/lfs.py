@@ -13,14 +13,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
-from guest.prepare.git import ask, git
+from guest.prepare.git import git, git_or_empty
 
 POINTER = re.compile(rb"version https://git-lfs\.github\.com/spec/v1\noid sha256:([0-9a-f]{64})\nsize (\d+)\n")
 POINTER_LIMIT = 1024
 MEDIA_TYPE = "application/vnd.git-lfs+json"
 BATCH = 100
 PARALLEL = 8
-SILENCE = 60
+IDLE_TIMEOUT = 60
 BLOCK = 1 << 20
 
 
@@ -36,11 +36,11 @@ class Pointer:
 
 
 def _setting(folder: Path, key: str) -> str:
-    return ask(folder, "config", key) or ask(folder, "config", "--file", ".lfsconfig", key)
+    return git_or_empty(folder, "config", key) or git_or_empty(folder, "config", "--file", ".lfsconfig", key)
 
 
 def _pointers(folder: Path) -> list[Pointer]:
-    """Less those that the project's own settings leave unfetched."""
+    """The LFS pointers in the checkout, except those that lfs.fetchinclude and lfs.fetchexclude leave out."""
 
     def matching(*patterns: str) -> set[str]:
         return set(git(folder, "ls-files", "-z", *patterns).split("\0")) - {""}
@@ -64,14 +64,14 @@ def _open(url: str, headers: dict[str, str], body: bytes | None = None) -> IO[by
     for name, value in headers.items():
         # A redirect may lead to another host, which must not get the credentials.
         request.add_unredirected_header(name, value)
-    response: IO[bytes] = urllib.request.urlopen(request, timeout=SILENCE)
+    response: IO[bytes] = urllib.request.urlopen(request, timeout=IDLE_TIMEOUT)
     return response
 
 
 class Server:
     def __init__(self, folder: Path, url: str) -> None:
         self._url = url.rstrip("/")
-        answer = ask(folder, "credential", "fill", given=f"url={url}\n\n".encode())
+        answer = git_or_empty(folder, "credential", "fill", stdin=f"url={url}\n\n".encode())
         login = dict(line.partition("=")[::2] for line in answer.splitlines())
         pair = base64.b64encode(f"{login.get('username')}:{login.get('password')}".encode()).decode()
         self._login = {"Authorization": f"Basic {pair}"} if login else {}
@@ -108,7 +108,7 @@ def _store(pointer: Pointer, source: IO[bytes]) -> None:
 
 
 def _download(folder: Path, pointers: list[Pointer]) -> dict[Pointer, str | None]:
-    """Returns each one's failure, if it had one."""
+    """Downloads the files. Returns each pointer's error, or None where it succeeded."""
     origin = git(folder, "remote", "get-url", "origin").rstrip("/")
     url = _setting(folder, "lfs.url") or _setting(folder, "remote.origin.lfsurl")
     if not url and origin.startswith(("http:", "https:")):
@@ -137,7 +137,7 @@ def pull(folder: Path) -> None:
     pointers = _pointers(folder)
     if not pointers:
         return
-    if ask(folder, "lfs", "version"):
+    if git_or_empty(folder, "lfs", "version"):
         git(folder, "lfs", "install", "--local")
         git(folder, "lfs", "pull")
         return
@@ -152,6 +152,6 @@ def pull(folder: Path) -> None:
         fetched = [
             os.fsencode(each.path.relative_to(folder)) + b"\0" for each, failure in results.items() if not failure
         ]
-        git(folder, "update-index", "--skip-worktree", "-z", "--stdin", given=b"".join(fetched))
+        git(folder, "update-index", "--skip-worktree", "-z", "--stdin", stdin=b"".join(fetched))
     if failures:
         raise NotFetched("\n".join(failures[:10]))

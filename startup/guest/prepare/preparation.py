@@ -1,4 +1,4 @@
-"""Everything before the workload: its folders, its code and its setup."""
+"""Makes the workload's folders, fetches its code, and runs its setup."""
 
 import re
 import shlex
@@ -15,8 +15,8 @@ from guest.environment.shell import SHELL
 from guest.environment.variables import HOME, SCRATCH
 from guest.machine.gpu_check import await_gpus
 from guest.machine.journal import Ending
-from guest.machine.processes import Family
-from guest.machine.stop_monitor import Interrupted, Watch
+from guest.machine.processes import ProcessTree
+from guest.machine.stop_monitor import Interrupted, StopMonitor
 from guest.prepare.leftovers import Leftovers
 from guest.prepare.sent_git import make_repositories
 from guest.reporting.capture import Capture
@@ -27,7 +27,7 @@ from guest.util.timing import Deadline, start
 from guest.util.warnings import warn
 
 TRIES = 4
-DOWNLOAD_TROUBLE = re.compile(
+DOWNLOAD_ERROR = re.compile(
     rb"could not resolve|name resolution|name or service not known|connection (refused|reset|aborted|closed)"
     rb"|timed out|network is unreachable|failed to (connect|download|fetch)|early eof|empty reply|curl: \(\d+\)"
     rb"|(error|status|http)\D{0,12}(429|50[0234])|remotedisconnected|econnreset|eai_again|could not get lock",
@@ -52,7 +52,7 @@ class Failure:
 
     @property
     def in_download(self) -> bool:
-        return self.status in CURL_FAILURES or DOWNLOAD_TROUBLE.search(self.output) is not None
+        return self.status in CURL_FAILURES or DOWNLOAD_ERROR.search(self.output) is not None
 
     @property
     def last_line(self) -> str:
@@ -62,12 +62,12 @@ class Failure:
     def cause(self) -> str:
         """The last line that tells of a failed download, or else the last of all."""
         lines = [line.strip() for line in self.output.splitlines() if line.strip()]
-        telling = [line for line in lines if DOWNLOAD_TROUBLE.search(line)] or lines
-        return f" ({telling[-1].decode(errors='replace')[:300]})" if telling else ""
+        relevant = [line for line in lines if DOWNLOAD_ERROR.search(line)] or lines
+        return f" ({relevant[-1].decode(errors='replace')[:300]})" if relevant else ""
 
 
 def failure_of(title: str, tries: list[Failure]) -> Interrupted:
-    """Leads with the first cause, since a later try may only have tripped over what the first one left."""
+    """The ending for a failed step. The first try's error comes first, since it may have caused the later ones."""
     first, last = tries[0], tries[-1]
     note = f"{title} failed with status {first.status}{first.cause}"
     if len(tries) > 1:
@@ -79,15 +79,17 @@ def failure_of(title: str, tries: list[Failure]) -> Interrupted:
 
 
 class Preparation:
-    def __init__(self, config: Config, env: dict[str, str], family: Family, watch: Watch, output: Capture) -> None:
+    def __init__(
+        self, config: Config, env: dict[str, str], processes: ProcessTree, monitor: StopMonitor, output: Capture
+    ) -> None:
         self._output = output
         self._config = config
         self._env = env
-        self._family = family
-        self._watch = watch
+        self._processes = processes
+        self._monitor = monitor
         self._archive = config.state_dir / "code.tar.gz"
         self._git_data = config.state_dir / "git.json.gz"
-        self.deadline = Deadline(config.setup, watch.lifetime)
+        self.deadline = Deadline(config.setup, monitor.lifetime)
 
     def run(self, store: Store) -> None:
         config = self._config
@@ -96,14 +98,14 @@ class Preparation:
         self._get_code(store)
         if config.container:
             # Docker cannot give a container GPUs that do not work, and setup in there cannot mend them.
-            await_gpus(config, self._env, self._watch)
+            await_gpus(config, self._env, self._monitor)
             container.start(config, self._step)
             paths.expand_paths(config, self._env)
         self._set_up(store)
-        await_gpus(config, self._env, self._watch)
+        await_gpus(config, self._env, self._monitor)
         self._archive.unlink(missing_ok=True)
         config.completion_sentinel.parent.mkdir(parents=True, exist_ok=True)
-        self._family.services = {process.pid for process in self._family.living()}
+        self._processes.services = {process.pid for process in self._processes.alive()}
 
     def _get_code(self, store: Store) -> None:
         code = self._config.code
@@ -122,12 +124,12 @@ class Preparation:
         title = "Fetching submodules and LFS files"
         # A project may have a private submodule, or lost LFS files, that this workload never reads.
         if tries := self._run_step(title, [*SHELL, CLONE, "bash", "complete", repo]):
-            lacking = tries[-1].last_line.removeprefix("lanes: ")
+            missing = tries[-1].last_line.removeprefix("lanes: ")
             advice = "See `lanes logs --setup`. For private ones pass --secret GIT_TOKEN, or send them with --workdir."
-            warn("clone_incomplete", f"{title} failed: {lacking}. {advice}")
+            warn("clone_incomplete", f"{title} failed: {missing}. {advice}")
 
     def _fetch(self, store: Store, name: str, target: Path) -> None:
-        """Once only: a setup that is tried again unpacks the same file again."""
+        """Downloads an object, unless an earlier try of the setup already has."""
         if not target.exists():
             limit = self.deadline
             self.download("the code", lambda: retry(lambda: store.download(name, target, limit), limit, 2 * TRIES))
@@ -141,14 +143,14 @@ class Preparation:
         config = self._config
         self._install_requirements()
         if config.setup_command is not None:
-            leftovers = Leftovers(config.root, self._family)
+            leftovers = Leftovers(config.root, self._processes)
 
-            def start_afresh() -> None:
+            def reset() -> None:
                 self._in_thread("Removing what the failed setup left", leftovers.remove)
                 self._get_code(store)
                 self._install_requirements()
 
-            self._step("The setup command", config.setup_command, contained=True, before_retry=start_afresh)
+            self._step("The setup command", config.setup_command, contained=True, before_retry=reset)
             if python_env.sees_image_packages(config.root):
                 self._step("Adding the image's scripts to .venv", python_env.ADOPT_SCRIPTS, contained=True)
         elif not (config.container or config.requirements) and (config.root / "uv.lock").is_file():
@@ -156,7 +158,7 @@ class Preparation:
         python_env.activate(config, self._env)
 
     def _make_folders(self) -> None:
-        # An image or disk that was used before must not lend its files, or its gates, to this attempt.
+        # An image or a disk that was used before may hold old outputs and sentinels, which are not this attempt's.
         for folder in (self._config.root, LOG_DIR):
             if folder.exists() and any(folder.iterdir()):
                 say(f"{folder} was not empty, so it is moved aside")
@@ -168,7 +170,7 @@ class Preparation:
         self._in_thread(f"Downloading {what}", work)
 
     def _in_thread(self, title: str, work: Callable[[], object]) -> None:
-        """So that a stop request or a shutdown is still noticed."""
+        """Runs `work` in a thread and waits for it, so that a stop request or a shutdown is still noticed."""
         errors: list[Exception] = []
 
         def guarded() -> None:
@@ -179,7 +181,7 @@ class Preparation:
 
         thread = start(title, guarded)
         while thread.is_alive():
-            self._watch.pause(0.01)
+            self._monitor.pause(0.01)
         if errors:
             raise setup_failure(f"{title} failed: {errors[0]}.")
 
@@ -192,6 +194,7 @@ class Preparation:
         contained: bool = False,
         before_retry: Callable[[], None] = lambda: None,
     ) -> None:
+        """Runs a shell script as a step of setup, and raises Interrupted if it fails for good."""
         argv = [*SHELL, script, "bash", *arguments]
         if contained:
             argv = container.inside(self._config, argv, self._env, SETUP_PIPE)
@@ -201,14 +204,17 @@ class Preparation:
     def _run_step(
         self, title: str, argv: list[str], always_retry: bool = False, before_retry: Callable[[], None] = lambda: None
     ) -> list[Failure]:
-        """Returns the failed tries, or none if one succeeded."""
+        """Runs a command, retrying after failed downloads.
+
+        Returns the failures, or an empty list if a try succeeded.
+        """
         tries: list[Failure] = []
         while failure := self._try(title, argv):
             tries.append(failure)
             if len(tries) == TRIES or not (failure.in_download or always_retry):
                 return tries
             say(f"{title} failed in a download, and is tried again")
-            self._watch.pause(min(self._config.heartbeat, 4) * 2 ** (len(tries) - 1) / 2)
+            self._monitor.pause(min(self._config.heartbeat, 4) * 2 ** (len(tries) - 1) / 2)
             before_retry()
         return []
 
@@ -216,9 +222,9 @@ class Preparation:
         log = self._config.setup_log
         self._output.open()
         logged = log.stat().st_size
-        child = self._family.start(argv, self._config.root, self._env, SETUP_PIPE)
+        child = self._processes.start(argv, self._config.root, self._env, SETUP_PIPE)
         while (status := child.poll()) is None:
-            self._watch.check()
+            self._monitor.check()
             if self.deadline.passed():
                 raise setup_failure(f"{title} had not ended at --setup-timeout; see `lanes logs --setup`.")
             time.sleep(0.02)

@@ -34,7 +34,7 @@ class Restore:
         if entry["path"].startswith(Objects.OUTPUTS):
             return self._config.root / _relative(entry)
         path = Path("/", _relative(entry))
-        # By its folder, so that a link which is there already is replaced, not followed.
+        # Only the parent is resolved, so that a link at this path is replaced and not followed.
         return paths.on_machine(self._config, path.parent) / path.name
 
     def resume(self) -> None:

@@ -29,12 +29,12 @@ class Repository:
         self._data = data
         self._deadline = deadline
 
-    def _git(self, *arguments: str, given: bytes = b"") -> str:
+    def _git(self, *arguments: str, stdin: bytes = b"") -> str:
         # The image's settings, such as a filter whose program is absent, must not stand in the way.
         env = {"PATH": os.environ["PATH"], "GIT_CONFIG_NOSYSTEM": "1", "GIT_LITERAL_PATHSPECS": "1"}
         argv, limit = ["git", *arguments], max(self._deadline.left(), 1)
         done = subprocess.run(
-            argv, cwd=self.folder, env=env, input=given, capture_output=True, timeout=limit, check=True
+            argv, cwd=self.folder, env=env, input=stdin, capture_output=True, timeout=limit, check=True
         )
         return os.fsdecode(done.stdout).removesuffix("\n")
 
@@ -43,7 +43,7 @@ class Repository:
         self._git("init", "-q", *(["--object-format=sha256"] if len(data["head"]) == SHA256_DIGITS else []))
         if data["shallow"]:
             (self.folder / ".git/shallow").write_text("".join(f"{commit}\n" for commit in data["shallow"]))
-        self._git("index-pack", "--stdin", "--promisor", given=base64.b64decode(data["pack"]))
+        self._git("index-pack", "--stdin", "--promisor", stdin=base64.b64decode(data["pack"]))
         for start in range(0, len(data["unchanged"]), PATHS_AT_ONCE):
             paths = data["unchanged"][start : start + PATHS_AT_ONCE]
             self._git("-c", "core.compression=0", "hash-object", "-w", "--no-filters", "--", *paths)
@@ -52,13 +52,13 @@ class Repository:
         data = self._data
         refs = dict(data["refs"])
         if data["withheld"]:
-            notice = self._git("hash-object", "-w", "--stdin", given=WITHHELD)
+            notice = self._git("hash-object", "-w", "--stdin", stdin=WITHHELD)
             refs.update({f"refs/replace/{blob}": notice for blob in data["withheld"]})
         if data["branch"]:
             self._git("symbolic-ref", "HEAD", f"refs/heads/{data['branch']}")
         self._git("update-ref", *([] if data["branch"] else ["--no-deref"]), "HEAD", data["head"])
         commands = (word for name, target in refs.items() for word in (f"create {name}", target))
-        self._git("update-ref", "-z", "--stdin", given=_with_nul(commands))
+        self._git("update-ref", "-z", "--stdin", stdin=_with_nul(commands))
 
     def _fill_index(self) -> None:
         data = self._data
@@ -66,15 +66,16 @@ class Repository:
             # An archive of files has no empty folder for a submodule that is not checked out.
             if entry.startswith(SUBMODULE_MODE) and not os.path.lexists(path := self.folder / entry.split("\t", 1)[1]):
                 path.mkdir(parents=True)
-        self._git("update-index", "-z", "--index-info", given=_with_nul(data["index"]))
+        self._git("update-index", "-z", "--index-info", stdin=_with_nul(data["index"]))
         self._git("update-index", "-q", "--unmerged", "--ignore-submodules", "--refresh")
         differing = set(self._git("diff-files", "--name-only", "-z", "--ignore-submodules").split("\0"))
-        # Such as LFS files, whose filter is not here, and lanes.yaml, which is never sent.
-        unchanged_at_home = differing - {"", *data["changed"]}
-        self._git("update-index", "--skip-worktree", "-z", "--stdin", given=_with_nul(unchanged_at_home))
+        # Some files differ here but not in the user's checkout: LFS files, whose filter is missing, and lanes.yaml,
+        # which is never sent. Git is told to take them as unchanged.
+        unchanged_in_checkout = differing - {"", *data["changed"]}
+        self._git("update-index", "--skip-worktree", "-z", "--stdin", stdin=_with_nul(unchanged_in_checkout))
         if data["intended"]:
             from_input = ["--pathspec-from-file=-", "--pathspec-file-nul"]
-            self._git("add", "--intent-to-add", "--force", *from_input, given=_with_nul(data["intended"]))
+            self._git("add", "--intent-to-add", "--force", *from_input, stdin=_with_nul(data["intended"]))
 
     def make(self) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
@@ -92,17 +93,17 @@ class Repository:
 
 
 def make_repositories(root: Path, file: Path, deadline: Deadline) -> None:
-    """The code runs without them, so a failure is only a warning."""
+    """Makes a .git for the code and for each submodule. The code runs without them, so a failure is only a warning."""
     for data in json.loads(gzip.decompress(file.read_bytes())):
         repository = Repository(root, data, deadline)
         try:
             repository.make()
         except (OSError, subprocess.SubprocessError) as error:
-            said = (
+            stderr = (
                 error.stderr.decode(errors="replace").strip()
                 if isinstance(error, subprocess.CalledProcessError)
                 else ""
             )
-            warn("git_data_missing", f"{repository.folder} has no .git, because making it failed: {said or error}")
+            warn("git_data_missing", f"{repository.folder} has no .git, because making it failed: {stderr or error}")
             if (repository.folder / ".git").exists():
                 shutil.rmtree(repository.folder / ".git")

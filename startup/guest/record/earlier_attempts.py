@@ -12,26 +12,37 @@ from guest.util.net import retry
 from guest.util.timing import Deadline
 
 TRIES = 6
-# Lanes itself makes these in every attempt.
-OWN = re.compile(rf"{Objects.OUTPUTS}eval_results(/issue_\d+(/att-[^/]+(/{re.escape(COMPLETION_SENTINEL)})?)?)?")
+# Lanes itself makes these paths in every attempt, so they are not restored.
+MADE_BY_LANES = re.compile(
+    rf"{Objects.OUTPUTS}eval_results(/issue_\d+(/att-[^/]+(/{re.escape(COMPLETION_SENTINEL)})?)?)?"
+)
 
 
 @dataclass
-class Saved:
+class SavedAttempt:
+    """What an attempt left in its record."""
+
     # None when the attempt left no manifest.
     entries: list[TreeEntry] | None = None
     snapshot: list[TreeEntry] = field(default_factory=list)
-    # The record's name for the checkpoint folder, when its files in `entries` may be torn.
+    # The checkpoint folder's path in the record. It is set only if the attempt failed or has unsaved files, since the
+    # files of that folder in `entries` may then be half-written.
     folder: str | None = None
     is_partial: bool = False
 
     def outputs(self, *, for_resume: bool) -> list[TreeEntry]:
-        """The checkpoint folder comes from the snapshot. Without one, only an input gets what a crash left there."""
+        """The entries to restore. The checkpoint folder comes from the snapshot, which has only finished checkpoints.
+
+        If there is no snapshot, an input gets whatever the failed attempt left in that folder, and a resume gets none
+        of it.
+        """
         entries = self.entries or []
         if self.folder and (self.snapshot or for_resume):
             entries = [entry for entry in entries if not f"{entry['path']}/".startswith(f"{self.folder}/")]
         return [
-            entry for entry in entries + self.snapshot if is_output(entry["path"]) and not OWN.fullmatch(entry["path"])
+            entry
+            for entry in entries + self.snapshot
+            if is_output(entry["path"]) and not MADE_BY_LANES.fullmatch(entry["path"])
         ]
 
 
@@ -39,8 +50,8 @@ def is_output(path: str) -> bool:
     return path.startswith((Objects.OUTPUTS, Objects.EXTERNAL))
 
 
-def read_saved(store: Store, lane: str, attempt_id: str, deadline: Deadline) -> Saved:
-    """What it had no time to save comes from the attempt that it resumed."""
+def read_saved(store: Store, lane: str, attempt_id: str, deadline: Deadline) -> SavedAttempt:
+    """Reads an attempt's record. If it lacks a manifest or a snapshot, that of the attempt it resumed is used."""
     record = f"{lane}/{attempt_id}/"
 
     def read(name: str) -> Json:
@@ -52,12 +63,12 @@ def read_saved(store: Store, lane: str, attempt_id: str, deadline: Deadline) -> 
     result, manifest, snapshot = read(Objects.RESULT), read(Objects.MANIFEST), read(Objects.CHECKPOINT)
     status, ending = result.get("status") or read(Objects.STATUS), result.get("ending", {})
     if result and not ending["workloadStarted"]:
-        return Saved()
+        return SavedAttempt()
     is_partial = any(is_output(entry["path"]) for entry in manifest.get("missing", []))
     if manifest and ending.get("phase") in SUCCESSFUL_PHASES and not is_partial:
-        return Saved(entries(manifest))
+        return SavedAttempt(entries(manifest))
     folder = snapshot.get("folder") or manifest.get("checkpointFolder")
-    saved = Saved(entries(manifest) if manifest else None, entries(snapshot), folder, is_partial)
+    saved = SavedAttempt(entries(manifest) if manifest else None, entries(snapshot), folder, is_partial)
     # A launch that was killed leaves no spec.
     lacks_snapshot = not snapshot and read(Objects.SPEC).get("guest", {}).get("checkpointDir") is not None
     if status.get("resumedFrom") and (lacks_snapshot or not manifest):

@@ -1,4 +1,4 @@
-"""One piece of evidence, and how the record describes it."""
+"""A file, link or folder to be saved, and its entry in a manifest."""
 
 import base64
 import hashlib
@@ -36,11 +36,12 @@ class Item:
     tail: int | None = None
     # A log is masked even if it has NUL bytes.
     is_log: bool = False
-    # The upload fails if the file has changed since it was listed.
+    # If this is set, the upload fails when the file has changed since it was listed.
     exact: bool = False
 
     @staticmethod
     def found(path: str, source: Path, found: os.stat_result, target: str | None = None) -> "Item":
+        """An item for something on the disk, from a `stat` that the caller already has."""
         is_file = stat.S_ISREG(found.st_mode)
         return Item(
             path,
@@ -74,26 +75,27 @@ class Item:
 
     @property
     def version(self) -> list[int]:
+        """Values that differ once the file has changed."""
         return [self.size, self.modified_ns, self.mode, self.changed_ns]
 
     @property
-    def shown(self) -> str:
-        return shown(self.path)
+    def display_name(self) -> str:
+        return display_name(self.path)
 
     def open(self) -> AbstractContextManager[Content]:
         expected = (self.size, self.modified_ns) if self.exact else None
         return opened(self.source, self.tail, keep_binary=not self.is_log, expected=expected)
 
     def describe(self) -> TreeEntry:
-        """Its entry in a manifest, less what is known only once its bytes are stored."""
-        entry: TreeEntry = {"path": self.shown}
+        """Its entry in a manifest, without the checksums and the object's name, which the upload adds."""
+        entry: TreeEntry = {"path": self.display_name}
         if raw := _raw_name(self.path):
             entry["rawPath"] = raw
         if isinstance(self.source, Path):
             # As text, because a JavaScript reader would round the number.
             entry.update({"mode": stat.S_IMODE(self.mode), "modifiedNs": str(self.modified_ns)})
         if self.is_link:
-            entry["target"] = shown(str(self.target))
+            entry["target"] = display_name(str(self.target))
             if raw := _raw_name(str(self.target)):
                 entry["rawTarget"] = raw
         elif self.is_folder and self.target is not None:
@@ -105,7 +107,7 @@ class Item:
         return entry
 
 
-def shown(path: str) -> str:
+def display_name(path: str) -> str:
     """`path` as valid text, with no secret in it."""
     return os.fsencode(mask_text(path)).decode(errors="backslashreplace")
 
@@ -113,7 +115,7 @@ def shown(path: str) -> str:
 def _raw_name(name: str) -> str | None:
     """The bytes of a name that is not UTF-8, in base64, since JSON cannot hold them. None for any other name."""
     masked = mask_text(name)
-    return None if shown(name) == masked else base64.b64encode(os.fsencode(masked)).decode()
+    return None if display_name(name) == masked else base64.b64encode(os.fsencode(masked)).decode()
 
 
 def exact_name(entry: TreeEntry) -> str:
@@ -125,8 +127,8 @@ def exact_target(link: TreeEntry) -> str:
 
 
 def object_name(item: Item) -> str:
-    """Names that Cloud Storage forbids, or that would leak a secret, are replaced by a hash."""
-    if item.shown == item.path and item.path.isprintable() and len(item.path.encode()) <= NAME_LIMIT:
+    """The name of the item's object. A path that Cloud Storage forbids, or that holds a secret, becomes a hash."""
+    if item.display_name == item.path and item.path.isprintable() and len(item.path.encode()) <= NAME_LIMIT:
         return item.path
     return Objects.RENAMED + hashlib.sha256(os.fsencode(item.path)).hexdigest()
 
@@ -137,7 +139,7 @@ def ancestors(path: str) -> list[str]:
 
 
 def as_tree(entries: list[TreeEntry]) -> Tree:
-    """The three lists of a manifest or a snapshot. A link that has saved things behind it is a folder there."""
+    """Sorts entries into a manifest's three lists. A link is left out if entries were saved below its path."""
     parents = {
         parent
         for folder in {entry["path"].rpartition("/")[0] for entry in entries}
@@ -151,5 +153,5 @@ def as_tree(entries: list[TreeEntry]) -> Tree:
 
 
 def entries_of(tree: Json) -> list[TreeEntry]:
-    """Format 1 has only files."""
+    """All entries of a manifest. One of format 1 has only files."""
     return [entry for kind in ("files", "links", "folders") for entry in tree.get(kind, [])]

@@ -38,7 +38,8 @@ class TreeWriter:
         ):
             raise BadRecord(f"{inner['path']} lies behind a link, which could lead outside its folder")
         for entry, place in folders:
-            # A link that the code or the setup made again leads to where these files were.
+            # This folder was a link on the earlier VM. If the code or the setup has made that link again, it is kept,
+            # and the files are written through it.
             if not (entry.get("viaLink") and place.is_symlink()) and (place.is_symlink() or place.is_file()):
                 place.unlink()
             _make_folder(place)
@@ -76,7 +77,7 @@ class TreeWriter:
 
 
 def _make_folder(place: Path) -> None:
-    """By its real path, so that a link on the way which dangles gets its target."""
+    """Creates the folder at its resolved path, so that a dangling link on the way gets its target."""
     place.resolve().mkdir(parents=True, exist_ok=True)
 
 
@@ -96,7 +97,7 @@ def _join_hard_links(files: Placed) -> None:
     first: dict[object, Path] = {}
     for entry, place in files:
         if "inode" in entry:
-            # Attempts number their inodes alike, so the content must agree too.
+            # Entries from different attempts can share an inode number by chance, so the content must agree too.
             key = (entry["inode"], entry["sha256"], entry["modifiedNs"], place.stat().st_dev)
             if (original := first.setdefault(key, place)) != place:
                 place.unlink()

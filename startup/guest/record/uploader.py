@@ -18,7 +18,8 @@ from guest.util.net import NetError
 from guest.util.timing import Deadline, OutOfTime, start
 
 WORKERS = 6
-# Many small files go in packs, because each object costs a round trip. A few stay apart, to be browsed.
+# Each object costs a round trip, so when there are many small files they are put in tar packs. When there are few, each
+# stays an object of its own, which is easier to browse.
 SMALL_FILE = 128 << 10
 PACK_FROM_COUNT = 200
 PACK_BYTES = 2 << 20
@@ -42,7 +43,8 @@ class Uploader:
         self.objects: set[str] = set()
         self.on_stored: Callable[[Item], None] = lambda _item: None
         self._lock = threading.Lock()
-        # A checkpoint is an output too, and must not travel twice. By path: its version, and when its upload ends.
+        # Uploads in progress, by path, with the file's version and the upload's deadline. A checkpoint's files are
+        # outputs too, and this keeps them from being uploaded twice.
         self._under_way: dict[str, tuple[list[int], Deadline]] = {}
 
     def entry(self, item: Item) -> TreeEntry | None:
@@ -50,7 +52,7 @@ class Uploader:
         if not item.is_file:
             return item.describe()
         known = self.known.get(item.path)
-        # An earlier boot's journal has shorter versions.
+        # A version from an earlier boot's journal lacks the change time, so only the rest is compared.
         return known["entry"] if known and known["version"] == item.version[: len(known["version"])] else None
 
     def is_under_way(self, item: Item) -> bool:
@@ -58,7 +60,7 @@ class Uploader:
         return version == item.version and deadline is not None and not deadline.passed()
 
     def upload(self, items: list[Item], deadline: Deadline, prefix: str = "") -> None:
-        """Starts on the items in the order given."""
+        """Starts uploading the items in the background, in the order given."""
         with self._lock:
             waiting = [item for item in items if not self.entry(item) and not self.is_under_way(item)]
             self._under_way.update({item.path: (item.version, deadline) for item in waiting})
@@ -91,7 +93,7 @@ class Uploader:
                     del self._under_way[item.path]
 
     def wait(self, items: list[Item], deadline: Deadline) -> None:
-        """Until none of the items is on its way."""
+        """Waits until each item's upload has succeeded or failed, or until the deadline."""
         for item in items:
             if not deadline.wait_until(lambda: not self.is_under_way(item), step=0.005):  # noqa: B023
                 return

@@ -58,7 +58,8 @@ class Capture:
     def flush(self) -> int:
         """Puts all that has been written so far into the file. Returns how much came from the pipe."""
         with self._lock:
-            # Counted first: whatever went straight to the copy before these bytes is then sure to come before them.
+            # The pipe's bytes are counted before the copy is read. Whatever the workload wrote straight to the copy
+            # before those bytes is then sure to come before them in the log.
             waiting: int = struct.unpack("i", fcntl.ioctl(self._pipe, termios.FIONREAD, bytes(4)))[0]
             if self._copy:
                 self._copy.take_additions(self._write)

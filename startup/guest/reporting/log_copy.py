@@ -9,13 +9,18 @@ from pathlib import Path
 from guest.util.console import say
 from guest.util.net import BLOCK
 
-# A file that was truncated and has grown back is known by these last bytes no longer being where they were.
+# The last bytes that were read are remembered. If they are no longer in their place, the file was truncated, even if it
+# has grown back since.
 MARK_BYTES = 64
 QUEUE_BYTES = 4 << 20
 
 
 class LogCopy:
-    """Holds a lease on the file, so that a program which opens it to write waits until earlier output is in the log."""
+    """Keeps the file in step with the log, in both directions.
+
+    It holds a read lease (see fcntl(2)) on the file. A program that opens the file for writing therefore blocks until
+    all earlier output is in the log, which keeps the lines in order.
+    """
 
     def __init__(self, path: Path, *, already_logged: bool) -> None:
         self._path = path
@@ -23,7 +28,7 @@ class LogCopy:
         self._position = 0
         self._mark = b""
         self._queued = bytearray()
-        self._is_wanted = False
+        self._writer_is_waiting = False
         self._has_gap = False
         self._follow_path()
         if already_logged and self._file is not None:
@@ -40,7 +45,7 @@ class LogCopy:
             return False
 
     def _follow_path(self) -> bool:
-        """True when the path leads to a new file."""
+        """Opens the file at the path if the workload has replaced it. Returns whether it had."""
         if self._is_at_path() or not (self._path.exists() and stat.S_ISREG(self._path.lstat().st_mode)):
             return False
         earlier, self._file = self._file, os.open(self._path, os.O_RDONLY)
@@ -52,7 +57,7 @@ class LogCopy:
     def take_additions(self, write: Callable[[bytes], int]) -> None:
         """Passes on what the workload has written straight to the file."""
         if (file := self._file) is not None:
-            self._is_wanted = fcntl.fcntl(file, fcntl.F_GETLEASE) == fcntl.F_UNLCK
+            self._writer_is_waiting = fcntl.fcntl(file, fcntl.F_GETLEASE) == fcntl.F_UNLCK
             if os.pread(file, len(self._mark), self._position - len(self._mark)) != self._mark:
                 self._advance(file, 0)
             size = os.fstat(file).st_size
@@ -66,10 +71,10 @@ class LogCopy:
         del self._queued[:-QUEUE_BYTES]
 
     def write_queued(self, write: Callable[[bytes], int]) -> None:
-        """Waits its turn while the workload has the file open, since either could write over the other."""
+        """Appends the queued output to the file, unless the workload has it open for writing."""
         if (file := self._file) is None:
             return
-        if self._is_wanted:
+        if self._writer_is_waiting:
             _lease(file, fcntl.F_UNLCK)
         is_free = _lease(file, fcntl.F_RDLCK) and os.fstat(file).st_size == self._position
         if not (self._queued and is_free and self._is_at_path()):
@@ -93,7 +98,10 @@ class LogCopy:
 
 
 def _lease(file: int, kind: int) -> bool:
-    """False while another program has the file open for writing. A file system without leases cannot tell."""
+    """Sets or releases the lease. Returns False while another program has the file open for writing.
+
+    On a file system without leases that cannot be known, and the result is True.
+    """
     try:
         fcntl.fcntl(file, fcntl.F_SETLEASE, kind)
     except OSError as error:

@@ -21,6 +21,7 @@ EXCERPT_CHARACTERS = 2000
 
 
 def last_phase(text: bytes) -> str | None:
+    """The name in the last `[phase=name]` line. A `done` line is ignored if it also reports a failure."""
     end = len(text)
     while (start := text.rfind(b"[phase=", 0, end)) >= 0:
         match = PHASE_LINE.match(text, start)
@@ -33,11 +34,12 @@ def last_phase(text: bytes) -> str | None:
 
 
 def excerpt(path: Path) -> str:
+    """The last lines of a log, with secrets masked."""
     if not path.is_file():
         return ""
-    with opened(path, tail=4 * EXCERPT_CHARACTERS + masking.reach()) as content:
+    with opened(path, tail=4 * EXCERPT_CHARACTERS + masking.overlap_bytes()) as content:
         data = content.read(0, content.size)
-    text = data[: len(data) - masking.unfinished(data)].decode(errors="replace")
+    text = data[: len(data) - masking.partial_secret_length(data)].decode(errors="replace")
     return "\n".join(text.rstrip("\n").split("\n")[-EXCERPT_LINES:])[-EXCERPT_CHARACTERS:]
 
 
@@ -61,12 +63,12 @@ class Log:
             self._scanned = size
 
     def push(self, deadline: Deadline) -> None:
-        """Sends one chunk, named by its offset. It may land though no reply comes, so it is resent unchanged."""
+        """Uploads the next chunk, named by its offset. A failed upload may have arrived, so it is retried unchanged."""
         if not self._chunk and self._path.is_file():
             with opened(self._path) as content:
                 data = content.read(self._pushed, CHUNK_BYTES)
-                is_end = self._pushed + len(data) + masking.reach() >= content.size
-            self._chunk = data[: len(data) - masking.unfinished(data)] if is_end else data
+                is_end = self._pushed + len(data) + masking.overlap_bytes() >= content.size
+            self._chunk = data[: len(data) - masking.partial_secret_length(data)] if is_end else data
         if self._chunk:
             name = f"{Objects.LOG_CHUNKS}{self._pushed:0{LOG_OFFSET_DIGITS}d}"
             self._uploader.store.put(self._uploader.record + name, Content(self._chunk), deadline)

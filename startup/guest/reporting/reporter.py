@@ -30,11 +30,11 @@ class Reporter:
         self._uploader = uploader
         self._booted_at = boot_time()
         self._phase = "startup"
-        self._last_news: object = None
+        self._last_urgent: object = None
         self._next_beat = 0.0
         self._withheld = False
         self._alive = Deadline(FOREVER)
-        # Ends when saving begins, which then has the network to itself.
+        # The log and sentinels are pushed until this passes. It is ended when the save begins, to free the network.
         self.streaming = Deadline(FOREVER)
         self.attributes = Attributes()
         self.sentinels = Sentinels(config, uploader)
@@ -52,13 +52,16 @@ class Reporter:
     def start_streaming(self) -> None:
         repeat("pushing sentinels", self._push_sentinels, lambda: 0.5, self.streaming)
         repeat(
-            "pushing the log", lambda: self.log.push(self._patience(self.streaming)), self._log_pause, self.streaming
+            "pushing the log",
+            lambda: self.log.push(self._request_deadline(self.streaming)),
+            self._log_pause,
+            self.streaming,
         )
         if self.gpus.present:
             repeat("nvidia-smi", self.gpus.sample, lambda: min(self._config.heartbeat, 2), self.streaming)
 
     def withhold_text(self) -> None:
-        """For when the secrets are unknown, so that the workload's text cannot be masked."""
+        """Keeps the log's tail and the sentinels out of the status. Used when the secrets to mask could not be read."""
         self._withheld = True
 
     def stop(self) -> None:
@@ -92,28 +95,32 @@ class Reporter:
             "warnings": warnings.listed(),
         }
 
-    def _patience(self, parent: Deadline) -> Deadline:
-        """One hung request must not hold up the ones after it."""
+    def _request_deadline(self, parent: Deadline) -> Deadline:
+        """A short deadline for one request, so that a hung request does not hold up those after it."""
         return Deadline(max(2 * self._config.heartbeat, 3), parent)
 
     def _log_pause(self) -> float:
-        """Prompt at first, when someone is likely watching; sparse later, so that a long run makes few objects."""
+        """Seconds between log chunks.
+
+        The pause is short at first, when someone is likely watching, and then grows, so that a long run makes few
+        objects.
+        """
         return min(self._config.heartbeat, max(1, (time.time() - (self.workload_started_at or time.time())) / 60))
 
     def _push_sentinels(self) -> None:
-        self._uploader.upload_all(self.sentinels.scan(), self._patience(self.streaming))
+        self._uploader.upload_all(self.sentinels.scan(), self._request_deadline(self.streaming))
 
     def _beat(self) -> None:
         status = self.status()
-        news = [value for key, value in status.items() if key in URGENT_KEYS]
-        young = time.time() - (self.workload_started_at or 0) < 2 * self._config.heartbeat
-        news.append(status["logTail"] if young else None)
-        if news == self._last_news and time.monotonic() < self._next_beat:
+        urgent = [value for key, value in status.items() if key in URGENT_KEYS]
+        has_just_started = time.time() - (self.workload_started_at or 0) < 2 * self._config.heartbeat
+        urgent.append(status["logTail"] if has_just_started else None)
+        if urgent == self._last_urgent and time.monotonic() < self._next_beat:
             return
-        self._last_news, self._next_beat = news, time.monotonic() + self._config.heartbeat
+        self._last_urgent, self._next_beat = urgent, time.monotonic() + self._config.heartbeat
         try:
             self._uploader.store.put(
-                self._config.record + Objects.STATUS, document(status), self._patience(self._alive)
+                self._config.record + Objects.STATUS, document(status), self._request_deadline(self._alive)
             )
         except (NetError, OutOfTime):
             self.attributes.set("detail", json.dumps(Detail(heartbeatAt=time.time())))

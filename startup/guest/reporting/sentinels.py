@@ -31,7 +31,7 @@ def _clipped(value: object) -> tuple[object, bool]:
 
 
 def _number(text: str) -> object:
-    """One that a JavaScript reader would round, or take for infinity, stays text."""
+    """Parses a JSON number. One that a JavaScript reader would round, or take for infinity, stays a string."""
     if text.lstrip("-").isdigit():
         return int(text) if abs(float(text)) < 2**53 else text
     return float(text) if math.isfinite(float(text)) else text
@@ -55,7 +55,7 @@ def _load(body: bytes) -> Json:
         level = [item for group in groups for item in group]
     if any(isinstance(part, (dict, list)) for part in level):
         raise ValueError(TOO_DEEP)
-    # A gate must not be lost to `Gate`, nor block because of `blocksPipeline`.
+    # Keys are also accepted in other spellings, such as `Gate` and `blocksPipeline`. The exact spelling wins.
     return {re.sub(r"(?<=[a-z])[- ]?(?=[A-Z])|-", "_", key.strip()).lower(): fields[key] for key in fields} | fields
 
 
@@ -92,7 +92,7 @@ class Sentinels:
         self._pattern = f"issue-{config.issue}-*.[jJ][sS][oO][nN]"
         self._uploader = uploader
         self._lock = threading.Lock()
-        # By name, so that a sentinel is reported once however often it is read: its file, and its fields or its fault.
+        # By file name, so that each sentinel is reported once: the file, and its fields or why it is invalid.
         self._seen: dict[str, tuple[Item, SentinelFields | str]] = {}
         self._not_files: list[str] = []
 

@@ -85,7 +85,10 @@ class Hub:
             }
 
     def _upload_modes(self, described: dict[str, Json]) -> dict[str, str]:
-        """Leaves out what the repository's .gitignore does."""
+        """Asks whether each file goes in LFS or in the commit.
+
+        Files that the repository's .gitignore lists are left out.
+        """
         asked = [{"path": path, "size": facts["size"], "sample": facts["sample"]} for path, facts in described.items()]
         modes: dict[str, str] = {}
         for first in range(0, len(asked), FILES_PER_CALL):

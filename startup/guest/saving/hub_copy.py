@@ -20,7 +20,7 @@ from guest.util.timing import Deadline, OutOfTime, start
 DOWNLOAD_FOLDERS = ("hf_dl", "g*_dl", "store")
 # The Hub advises commits of under 100 files, but also allows only about 128 commits an hour.
 BATCH_FILES = 99
-MOST_BATCH_FILES = 1000
+MAX_BATCH_FILES = 1000
 TARGET_COMMITS = 30
 # Files that are not for LFS travel inside the commit, which is held in memory.
 BATCH_BYTES = 16 << 20
@@ -28,7 +28,8 @@ HOLDS_SECRET = "it is binary and holds a secret, so only the bucket has it"
 
 
 def batches(files: dict[str, Item]) -> Iterator[dict[str, Item]]:
-    most = min(max(BATCH_FILES, len(files) // TARGET_COMMITS), MOST_BATCH_FILES)
+    """Splits files into commits, smallest first, within the limits on a commit's files and bytes."""
+    most = min(max(BATCH_FILES, len(files) // TARGET_COMMITS), MAX_BATCH_FILES)
     batch: dict[str, Item] = {}
     size = 0
     for path, item in sorted(files.items(), key=lambda pair: pair[1].size):
@@ -64,11 +65,13 @@ class HubCopy:
         self._groups.put(fresh)
 
     def begin(self, report: Item, tail: list[Item], sentinels: list[Item]) -> None:
+        """Queues the small files that explain the ending, so that they arrive first."""
         name = Objects.WORKLOAD_TAIL if self._clean else Objects.WORKLOAD_LOG
         self._queue({report.path: report, **({name: tail[0]} if tail else {})})
         self._queue({f"logs_{object_name(item)}": item for item in sentinels})
 
     def add(self, logs: list[Item], evidence: Evidence) -> None:
+        """Queues all the other files. Nothing can be queued after this."""
         stamp = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
         named = {item.path.replace(Objects.WORKLOAD_LOG, f"workload_{stamp}.log"): item for item in logs}
         for item in evidence.worker_logs:
@@ -80,6 +83,7 @@ class HubCopy:
         self._groups.put(None)
 
     def _result_name(self, item: Item) -> str | None:
+        """The name on the Hub of a file in one of the usual result folders, or None for any other file."""
         issue, name = self._config.issue, object_name(item)
         if item.source == self._config.completion_sentinel:
             return "sentinel.json"
@@ -122,11 +126,13 @@ class HubCopy:
 
     def _missing(self) -> list[Missing]:
         absent = {name: item for name, item in self._wanted.items() if name not in self._stored}
-        return [{"path": item.shown, "reason": self._errors.get(name, self.outcome)} for name, item in absent.items()]
+        return [
+            {"path": item.display_name, "reason": self._errors.get(name, self.outcome)} for name, item in absent.items()
+        ]
 
     def _manifest(self) -> HubManifest:
         files: list[HubFile] = [
-            {"path": self._wanted[name].shown, "hubPath": name, **facts} for name, facts in self._stored.items()
+            {"path": self._wanted[name].display_name, "hubPath": name, **facts} for name, facts in self._stored.items()
         ]
         return {"format": Formats.HUB_MANIFEST, "files": files, "missing": self._missing()}
 

@@ -6,7 +6,7 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from guest.checkpoints.sync import Checkpoints
+from guest.checkpoints.sync import CheckpointSync
 from guest.cloud.metadata import NoCredentials
 from guest.config import Config
 from guest.contract.constants import Formats, Objects
@@ -15,21 +15,21 @@ from guest.evidence.baseline import Baseline
 from guest.evidence.collect import Collector, Evidence, checkpoint_path, record_path, unmatched_outputs
 from guest.machine.journal import Ending
 from guest.record.earlier_attempts import is_output
-from guest.record.item import Item, as_tree, shown
+from guest.record.item import Item, as_tree, display_name
 from guest.record.uploader import Uploader
 from guest.reporting.reporter import Reporter
 from guest.saving.hub_copy import HubCopy
 from guest.util.console import note, say, transcript
 from guest.util.content import document, json_bytes
 from guest.util.net import NetError
-from guest.util.timing import Deadline, Earlier, OutOfTime, Share, start
+from guest.util.timing import Deadline, EarlierDeadline, FractionalDeadline, OutOfTime, start
 from guest.util.warnings import warn
 
 TAIL_BYTES = 5 << 20
-# On a slow link even a tail of that size would crowd out all that follows it.
+# The tail for the bucket is shorter than the Hub's, because on a slow link it would delay everything after it.
 RECORD_TAIL_BYTES = 256 << 10
 CONSOLE_LINES = 100
-# After those lines, the console gets only a count, at this interval.
+# The console names the first CONSOLE_LINES files. After that it gets only a count, at this interval.
 CONSOLE_COUNT_EVERY = 1000
 MISSING_IN_RESULT = 20
 
@@ -54,12 +54,12 @@ class Save:
         self._deadline = deadline
         self._items: list[Item] = []
         self._stored_count = itertools.count(1)
-        self._left_to_others: list[Item] = []
+        self._already_uploading: list[Item] = []
         self._evidence = Evidence()
         self._lacks_snapshot = False
         self._hub: HubCopy | None = None
         # Uploads end a little early, to leave time for saying what they achieved.
-        self._uploading = Earlier(deadline, min(15, deadline.left() / 6))
+        self._uploading = EarlierDeadline(deadline, min(15, deadline.left() / 6))
         self.withheld: str | None = None
         # From an earlier boot's journal: what it stored, and the names of what it could not.
         self.earlier_entries: list[TreeEntry] = []
@@ -67,9 +67,10 @@ class Save:
         self.stored: list[TreeEntry] = []
         self.missing: list[str] = []
 
-    def run(self, baseline: Baseline | None, hub_token: str | None, checkpoints: Checkpoints | None) -> None:
+    def run(self, baseline: Baseline | None, hub_token: str | None, checkpoints: CheckpointSync | None) -> None:
+        """Uploads in order of priority: the report, sentinels, logs, checkpoints, --output files, and the rest."""
         config = self._config
-        self._uploader.on_stored = self._announce
+        self._uploader.on_stored = self._log_stored
         report = Item.of(Objects.DONE_REPORT if self._ending.clean else Objects.CRASH_REPORT, self._report())
         sentinels = self._reporter.sentinels.scan()
         log = config.log if self._reporter.workload_started_at else config.setup_log
@@ -93,15 +94,15 @@ class Save:
         if syncing:
             self._await(syncing, share=1)
         self._uploader.wait(self._items, self._uploading)
-        # What was left to a checkpoint's upload, which then gave up on it.
-        self._uploader.upload_all(self._left_to_others, self._uploading)
+        # These were skipped because the checkpoint sync was uploading them, and it may have given up since.
+        self._uploader.upload_all(self._already_uploading, self._uploading)
         if self._hub:
             self._hub.wait()
         self._uploading.shorten(0)
         self._lacks_snapshot = checkpoints is not None and not checkpoints.is_saved
 
     def _collect(self, baseline: Baseline | None, sentinels: list[Item]) -> Evidence:
-        """In a thread, so that a huge or stuck file system cannot outlast the deadline."""
+        """Lists the evidence in a thread, so that a huge or stuck file system cannot outlast the deadline."""
         collector = Collector(self._config, baseline)
         finished: list[Evidence] = []
         walking = start("listing the outputs", lambda: finished.append(collector.collect(sentinels)))
@@ -113,23 +114,23 @@ class Save:
         return Evidence(part.worker_logs[:], part.declared[:], part.outputs[:], dict(part.skipped), unreadable)
 
     def _step(self, items: list[Item]) -> None:
-        """Returns once the step is confirmed, or has used a third of the time, so that no file starves the rest."""
+        """Starts uploading `items`, and waits for at most a third of the time left, so that later steps get a turn."""
         self._items += items
         allowed = [item for item in items if not self.withheld or isinstance(item.source, bytes)]
-        self._left_to_others += filter(self._uploader.is_under_way, allowed)
+        self._already_uploading += filter(self._uploader.is_under_way, allowed)
         for item in allowed:
             if item.is_file and self._uploader.entry(item):
-                self._announce(item)
+                self._log_stored(item)
         self._uploader.upload(allowed, self._uploading)
-        self._uploader.wait(allowed, Share(self._uploading, 1 / 3))
+        self._uploader.wait(allowed, FractionalDeadline(self._uploading, 1 / 3))
 
     def _await(self, thread: threading.Thread, share: float) -> None:
-        Share(self._uploading, share).wait_until(lambda: not thread.is_alive(), step=0.005)
+        FractionalDeadline(self._uploading, share).wait_until(lambda: not thread.is_alive(), step=0.005)
 
-    def _announce(self, item: Item) -> None:
-        """As each file is confirmed, so that the console of a save that is cut off shows how far it got."""
+    def _log_stored(self, item: Item) -> None:
+        """Logs each file as it is stored, so that the console of an interrupted save shows how far it got."""
         count = next(self._stored_count)
-        (say if count <= CONSOLE_LINES else note)(f"stored {item.shown} ({item.size} bytes)")
+        (say if count <= CONSOLE_LINES else note)(f"stored {item.display_name} ({item.size} bytes)")
         if count % CONSOLE_COUNT_EVERY == 0:
             say(f"{count} files are stored so far")
 
@@ -153,6 +154,7 @@ class Save:
         )
 
     def _account(self) -> tuple[list[TreeEntry], dict[str, str], list[Exception]]:
+        """Returns the entries that were stored, the reason for each path that was not, and the errors behind those."""
         stored: list[TreeEntry] = []
         missing = dict(self._evidence.unreadable)
         errors: list[Exception] = []
@@ -164,21 +166,21 @@ class Save:
                     Exception(self.withheld) if self.withheld else self._uploader.errors.get(item.path, OutOfTime())
                 )
                 missing[item.path] = str(errors[-1])
-                (say if len(errors) <= CONSOLE_LINES else note)(f"NOT SAVED {item.shown}: {errors[-1]}")
+                (say if len(errors) <= CONSOLE_LINES else note)(f"NOT SAVED {item.display_name}: {errors[-1]}")
         if self._lacks_snapshot:
             errors.append(errors[-1] if errors else OutOfTime())
             missing[Objects.CHECKPOINT] = "it lacks the newest finished checkpoint"
         # A boot empties /tmp, so a later one may find less than the first did.
-        present = {item.shown for item in self._items}
+        present = {item.display_name for item in self._items}
         stored += [entry for entry in self.earlier_entries if is_output(entry["path"]) and entry["path"] not in present]
         gone = [
             path for path in self.earlier_missing if is_output(path) and not path.endswith("/") and path not in present
         ]
         if gone and not self._evidence.unreadable:
-            warn("files_gone", f"These were not saved, and are no longer on the disk: {_some(gone)}.")
+            warn("files_gone", f"These were not saved, and are no longer on the disk: {_abbreviate(gone)}.")
         _warn_of_secrets(stored)
         for path, rule in self._evidence.skipped.items():
-            note(f"skipped {shown(path)}: {rule}")
+            note(f"skipped {display_name(path)}: {rule}")
         return stored, missing, errors
 
     def publish(self) -> EndingReport:
@@ -217,7 +219,7 @@ class Save:
         console_log = Item.of(Objects.TRANSCRIPT, transcript())
         if self._uploader.upload_all([console_log], Deadline(self._deadline.left() / 4)):
             stored.append(self._uploader.known[console_log.path]["entry"])
-        self.missing = [shown(path) for path in missing]
+        self.missing = [display_name(path) for path in missing]
         tree = as_tree(stored)
         manifest: Manifest = {
             "format": Formats.MANIFEST,
@@ -229,7 +231,7 @@ class Save:
             "hub": self._hub.summary() if self._hub else None,
         }
         if self._config.checkpoint_dir:
-            manifest["checkpointFolder"] = shown(record_path(self._config, checkpoint_path(self._config)))
+            manifest["checkpointFolder"] = display_name(record_path(self._config, checkpoint_path(self._config)))
         write(Objects.MANIFEST, manifest, Deadline(self._deadline.left() * 0.7))
         self._reporter.stop()
         result: Result = {"format": Formats.RESULT, "ending": ending(), "status": self._reporter.status()}
@@ -237,23 +239,24 @@ class Save:
         return ending()
 
 
-def _some(paths: list[str]) -> str:
+def _abbreviate(paths: list[str]) -> str:
     return ", ".join(paths[:3]) + (f" and {len(paths) - 3} more" if len(paths) > 3 else "")
 
 
 def _warn_of_secrets(stored: list[TreeEntry]) -> None:
     if intact := [entry["path"] for entry in stored if entry.get("secret") == "intact"]:
         advice = "Masking would break a binary file, so it is stored as it is, and kept from the Hub. Do not share it."
-        warn("secret_in_binary", f"A secret's value is in {_some(intact)}. {advice}")
+        warn("secret_in_binary", f"A secret's value is in {_abbreviate(intact)}. {advice}")
     if masked := [entry["path"] for entry in stored if entry.get("secret") == "masked" and is_output(entry["path"])]:
-        warn("secret_masked", f"A secret's value is replaced by asterisks in {_some(masked)}.")
+        warn("secret_masked", f"A secret's value is replaced by asterisks in {_abbreviate(masked)}.")
 
 
 def _listed(reasons: dict[str, str]) -> list[Missing]:
-    return [{"path": shown(path), "reason": reason} for path, reason in reasons.items()]
+    return [{"path": display_name(path), "reason": reason} for path, reason in reasons.items()]
 
 
 def _persist(errors: list[Exception]) -> str:
+    """The value of `persist` for a save that has missing files."""
     if any(isinstance(error, NoCredentials) for error in errors):
         return "skipped_no_token"
     return "timeout" if errors and all(isinstance(error, OutOfTime) for error in errors) else "failed_uploads"

@@ -6,7 +6,7 @@ import time
 
 from guest.util.masking import mask_text
 
-# Far below the 64 KiB at which the script runner closes its pipe, and within what a pipe takes in one piece.
+# The script runner closes its pipe at a line of 64 KiB. This is far less, and a pipe takes it in one write.
 LINE_LIMIT = 2000
 
 _transcript: list[bytes] = []
@@ -17,11 +17,12 @@ def _line(message: str) -> bytes:
 
 
 def note(message: str) -> None:
+    """Adds a line to the transcript only."""
     _transcript.append(_line(f"{time.strftime('%Y-%m-%dT%H:%M:%SZ', time.gmtime())} {message}"))
 
 
 def say(message: str) -> None:
-    """Never blocks and never fails, because saving must not depend on anyone reading."""
+    """Writes a line to the console and the transcript. It never blocks or fails, even if nobody reads the console."""
     note(message)
     try:
         if select.select([], [1], [], 0)[1]:

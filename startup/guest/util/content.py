@@ -24,7 +24,7 @@ class Content:
     def __init__(self, data: bytes = b"") -> None:
         self._data = data
         self.size = len(data)
-        # What became of a secret in the part that has been read so far.
+        # Whether a secret was found in the bytes read so far, and if so, whether it was masked or left intact.
         self.secret: Literal["masked", "intact"] | None = None
 
     def read(self, offset: int, length: int) -> bytes:
@@ -68,8 +68,8 @@ class FileContent(Content):
 
     def read(self, offset: int, length: int) -> bytes:
         length = min(length, self.size - offset)
-        before = min(masking.reach(), self._start + offset)
-        data = self._read_raw(self._start + offset - before, before + length + masking.reach())
+        before = min(masking.overlap_bytes(), self._start + offset)
+        data = self._read_raw(self._start + offset - before, before + length + masking.overlap_bytes())
         self._check_unchanged()
         if len(data) < before + length:
             raise Unreadable("it shrank while it was being read")
@@ -88,7 +88,11 @@ class FileContent(Content):
 def opened(
     source: Path | bytes, tail: int | None = None, *, keep_binary: bool = False, expected: tuple[int, int] | None = None
 ) -> Iterator[Content]:
-    """With `keep_binary`, a file with NUL bytes is not masked. `expected` is the size and time that it must keep."""
+    """Opens a file, or wraps bytes, for uploading.
+
+    With `keep_binary`, secrets are not masked in a file that has NUL bytes. With `expected`, a read fails once the
+    file's size and modification time differ from that pair.
+    """
     if isinstance(source, bytes):
         yield Content(masking.mask(source))
         return
@@ -104,7 +108,7 @@ def opened(
 
 
 def json_bytes(value: object) -> bytes:
-    """Masks each string, not the text around it, where a mask could break the syntax."""
+    """Encodes JSON with secrets masked. Each string is masked by itself, so that no mask can break the syntax."""
 
     def masked(part: object) -> object:
         if isinstance(part, str):

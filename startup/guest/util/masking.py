@@ -12,7 +12,7 @@ ASSIGNMENT = re.compile(r"""([\w.-]+)["']?\s*[=:]\s*["']?([^\s"',]+)|(password)\
 # Such as a line of a PEM key, or one token of a list.
 RANDOM_LINE = re.compile(r"(?=.*\d|.*[a-z].*[A-Z].*[A-Z])[\w+/.~-]{16,}={0,2}")
 
-_forms: list[bytes] = []
+_spellings: list[bytes] = []
 
 
 def _secret_fields(value: object, name: str = "") -> Iterator[str]:
@@ -28,7 +28,7 @@ def _secret_fields(value: object, name: str = "") -> Iterator[str]:
 
 
 def _is_secret(name: str, value: str) -> bool:
-    """A key file also names public addresses, such as its `token_uri`."""
+    """Whether a field's name suggests a secret. Addresses, such as a key file's `token_uri`, are public."""
     return (
         bool(SECRET_NAME.search(name))
         and not re.search(r"ur[il]$", name, re.IGNORECASE)
@@ -37,7 +37,10 @@ def _is_secret(name: str, value: str) -> bool:
 
 
 def secret_parts(value: str) -> Iterator[str]:
-    """What is secret by itself in a key file. The rest, such as a project's name, also occurs in innocent files."""
+    """The parts of a multi-line secret, such as a key file, that must be masked even when they appear alone.
+
+    Other parts, such as a project's name, also occur in harmless files, so they are not masked.
+    """
     if value.lstrip().startswith("{"):
         try:
             yield from _secret_fields(json.loads(value, strict=False))
@@ -57,17 +60,17 @@ def secret_parts(value: str) -> Iterator[str]:
 def hide(value: str) -> None:
     """Masks `value` and its secret parts from now on: as they are, and as JSON and URLs spell them."""
     texts = {value, *(part for part in (value.strip(), *secret_parts(value)) if len(part) >= SHORTEST_PART)}
-    spellings = {form for text in texts for form in (text, json.dumps(text)[1:-1], quote(text, safe=""))}
-    _forms[:] = sorted({*_forms, *(form.encode() for form in spellings if form)}, key=len, reverse=True)
+    forms = {form for text in texts for form in (text, json.dumps(text)[1:-1], quote(text, safe=""))}
+    _spellings[:] = sorted({*_spellings, *(form.encode() for form in forms if form)}, key=len, reverse=True)
 
 
-def reach() -> int:
-    """How far beyond a range of bytes one must look to see every value that overlaps it."""
-    return len(_forms[0]) - 1 if _forms else 0
+def overlap_bytes() -> int:
+    """How many extra bytes to read on each side of a range, so that a secret across its edge is seen whole."""
+    return len(_spellings[0]) - 1 if _spellings else 0
 
 
 def mask(data: bytes) -> bytes:
-    for form in _forms:
+    for form in _spellings:
         data = data.replace(form, b"*" * len(form))
     return data
 
@@ -76,6 +79,6 @@ def mask_text(text: str) -> str:
     return mask(text.encode(errors="surrogateescape")).decode(errors="surrogateescape")
 
 
-def unfinished(data: bytes) -> int:
-    """The length of the longest end of `data` that more bytes could turn into a secret."""
-    return max((n for form in _forms for n in range(1, len(form)) if data.endswith(form[:n])), default=0)
+def partial_secret_length(data: bytes) -> int:
+    """How many bytes at the end of `data` could be the start of a secret. They must not be published yet."""
+    return max((n for form in _spellings for n in range(1, len(form)) if data.endswith(form[:n])), default=0)

@@ -76,17 +76,21 @@ def request(
     headers: dict[str, str] | None = None,
     body: bytes | Iterable[bytes] | None = None,
     accept: tuple[int, ...] = (),
-    silence: float = 60,
+    idle_timeout: float = 60,
     sink: Callable[[bytes], object] | None = None,
 ) -> Response:
-    """One try. It fails after `silence` seconds without progress. `sink` takes a successful body in blocks."""
+    """Makes one request, which fails after `silence` seconds without progress.
+
+    A status of 300 or more raises NetError unless it is in `accept`. If `sink` is given, the body of a 200 response is
+    passed to it in blocks.
+    """
     deadline.check()
     parts = urlsplit(url)
     # The query is left out of messages, because an upload's address is a credential.
     what = f"{method} {parts.hostname}"
     if parts.scheme not in ("http", "https"):
         raise NetError("the address is not an http(s) URL", 400)
-    connection = _connect(parts, max(0.05, min(silence, deadline.left())))
+    connection = _connect(parts, max(0.05, min(idle_timeout, deadline.left())))
     try:
         connection.request(
             method, (parts.path or "/") + (f"?{parts.query}" if parts.query else ""), body, headers or {}
@@ -110,7 +114,7 @@ def request(
 
 
 def retry(call: Callable[[], T], deadline: Deadline, tries: int = 1_000_000) -> T:
-    """Repeats `call` while its failures may pass by themselves."""
+    """Repeats `call` with exponential backoff for as long as its errors are transient."""
     pause = 0.2
     while True:
         try:

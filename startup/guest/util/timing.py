@@ -36,8 +36,8 @@ class Deadline:
     def shorten(self, seconds: float) -> None:
         self._at = min(self._at, time.monotonic() + seconds)
 
-    def end_with(self, parent: "Deadline") -> None:
-        """For one that was made without a parent."""
+    def set_parent(self, parent: "Deadline") -> None:
+        """Gives a parent to a deadline that was made without one."""
         self._parent = parent
 
     def wait_until(self, condition: Callable[[], bool], step: float = 0.02) -> bool:
@@ -51,36 +51,38 @@ class Deadline:
         Deadline(seconds, self).wait_until(lambda: False, step=min(seconds, 0.1))
 
 
-class Earlier(Deadline):
-    """Passes a fixed time before its parent, even when the parent is brought forward."""
+class EarlierDeadline(Deadline):
+    """Passes `by` seconds before its parent. If the parent is brought forward, that gap shrinks to at most 4 s."""
 
     def __init__(self, parent: Deadline, by: float) -> None:
         super().__init__(float("inf"))
-        self._whole = parent
+        self._base = parent
         self._by = by
         self._expected_end = time.monotonic() + parent.left()
 
     def left(self) -> float:
-        left = self._whole.left()
-        hurried = time.monotonic() + left < self._expected_end - 1
-        return min(super().left(), left - (min(self._by, 4) if hurried else self._by))
+        left = self._base.left()
+        was_brought_forward = time.monotonic() + left < self._expected_end - 1
+        return min(super().left(), left - (min(self._by, 4) if was_brought_forward else self._by))
 
 
-class Share(Deadline):
+class FractionalDeadline(Deadline):
     """Passes when a share of its parent's remaining time is used, even when the parent is brought forward."""
 
     def __init__(self, parent: Deadline, share: float, at_most: float = float("inf")) -> None:
         super().__init__(at_most)
-        self._whole = parent
+        self._base = parent
         self._share = share
         self._began = time.monotonic()
 
     def left(self) -> float:
         spent = time.monotonic() - self._began
-        return min(super().left(), self._share * (spent + self._whole.left()) - spent)
+        return min(super().left(), self._share * (spent + self._base.left()) - spent)
 
 
 def start(name: str, work: Callable[[], object]) -> threading.Thread:
+    """Runs `work` in a daemon thread. An exception is written to the console."""
+
     def guarded() -> None:
         try:
             work()
@@ -93,16 +95,16 @@ def start(name: str, work: Callable[[], object]) -> threading.Thread:
 
 
 def repeat(name: str, work: Callable[[], object], pause: Callable[[], float], until: Deadline) -> threading.Thread:
-    """Runs `work` again and again. A failure is said once, not at each round."""
+    """Runs `work` in a thread until the deadline, with a pause between runs. A repeated error is logged once."""
 
     def loop() -> None:
-        said = ""
+        last_error = ""
         while not until.passed():
             try:
                 work()
             except Exception as error:
-                if str(error) != said and not until.passed():
-                    said = str(error)
+                if str(error) != last_error and not until.passed():
+                    last_error = str(error)
                     say(f"{name} failed, and will be tried again: {error}")
             until.sleep(pause())
 
@@ -110,13 +112,13 @@ def repeat(name: str, work: Callable[[], object], pause: Callable[[], float], un
 
 
 def check_in(seconds: float) -> None:
-    """Promises the entry script another check-in within `seconds`."""
+    """Tells the entry script's timer to kill the supervisor unless it checks in again within `seconds`."""
     draft = RUN_DIR / "check-in.new"
     draft.write_text(f"{int(time.time() + seconds) + 1}\n")
     draft.replace(RUN_DIR / "check-in")
 
 
 def boot_time() -> float:
-    """The run limit counts from the machine's start, not from the script's."""
+    """When the machine started, in epoch seconds. The run limit counts from then."""
     given = os.environ.get("LANES_GUEST_BOOTED_AT")
     return float(given) if given else time.time() - float(Path("/proc/uptime").read_text().split()[0])

@@ -13,7 +13,7 @@ def warn(code: str, note: str) -> None:
         say(f"WARNING: {note}")
 
 
-def withdraw(code: str) -> None:
+def clear_warning(code: str) -> None:
     _notes.pop(code, None)
 
 

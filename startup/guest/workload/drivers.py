@@ -5,9 +5,10 @@ import time
 from dataclasses import dataclass
 
 from guest.config import LOG_DIR
-from guest.machine.processes import Family, Process
+from guest.machine.processes import Process, ProcessTree
 
-# How long after its driver a server may end, and still count as stopped by it: with and without a handler for SIGTERM.
+# A driver often stops a server as it ends. A process that dies of SIGTERM within this many seconds of a driver's
+# success is not a failure. The first limit applies if it has a handler for the signal, and the second if not.
 SHUTDOWN_SECONDS = 30
 SIGNAL_SECONDS = 0.5
 
@@ -20,19 +21,19 @@ class Driver:
 
 
 class Drivers:
-    """Made when the command has exited 0."""
+    """Follows the processes named in pid files, from the moment that the command has exited 0."""
 
-    def __init__(self, family: Family) -> None:
-        self._family = family
+    def __init__(self, processes: ProcessTree) -> None:
+        self._processes = processes
         self._began = time.monotonic()
         self.found: dict[int, Driver] = {}
 
-    def any_running(self, living: list[Process]) -> bool:
-        """Reads the pid files each time, since one driver may name another."""
-        by_pid = {process.pid: process for process in living}
+    def any_running(self, alive: list[Process]) -> bool:
+        """Whether a driver is still running. The pid files are read each time, since one driver may start another."""
+        by_pid = {process.pid: process for process in alive}
         for path in LOG_DIR.glob("*.pid"):
             words = path.read_bytes()[:32].split() if path.is_file() else []
-            if words and words[0].isdigit() and int(words[0]) in (by_pid.keys() | self._family.exits.keys()):
+            if words and words[0].isdigit() and int(words[0]) in (by_pid.keys() | self._processes.exits.keys()):
                 self.found.setdefault(int(words[0]), Driver(path.name))
         for pid, driver in self.found.items():
             if pid in by_pid:
@@ -42,8 +43,11 @@ class Drivers:
         return not by_pid.keys().isdisjoint(self.found)
 
     def failure(self) -> tuple[str, int] | None:
-        """The pid file and the status of one that failed. A server that the workload stopped with a signal did not."""
-        statuses = {pid: self._family.exits.get(pid, 0) for pid in self.found}
+        """The pid file and exit status of a driver that failed.
+
+        A server that the workload itself stopped does not count.
+        """
+        statuses = {pid: self._processes.exits.get(pid, 0) for pid in self.found}
         successes = [self._began, *(self.found[pid].ended_at or 0 for pid, status in statuses.items() if status == 0)]
         for pid, status in statuses.items():
             driver, number = self.found[pid], -status if status < 0 else status - 128

@@ -1,4 +1,4 @@
-"""Runs the workload, and judges how it ended."""
+"""Runs the workload, and decides how it ended."""
 
 import signal
 import time
@@ -11,8 +11,8 @@ from guest.evidence.collect import unmatched_outputs
 from guest.machine.activity import Activity, oom_kills
 from guest.machine.disk import disk_is_full
 from guest.machine.journal import Ending
-from guest.machine.processes import Family
-from guest.machine.stop_monitor import Interrupted, Watch
+from guest.machine.processes import ProcessTree
+from guest.machine.stop_monitor import Interrupted, StopMonitor
 from guest.reporting.capture import Capture
 from guest.reporting.logs import excerpt
 from guest.reporting.reporter import Reporter
@@ -34,23 +34,29 @@ def signal_name(status: int) -> str | None:
 
 class Workload:
     def __init__(
-        self, config: Config, env: dict[str, str], family: Family, watch: Watch, reporter: Reporter, output: Capture
+        self,
+        config: Config,
+        env: dict[str, str],
+        processes: ProcessTree,
+        monitor: StopMonitor,
+        reporter: Reporter,
+        output: Capture,
     ) -> None:
         self._output = output
         self._config = config
         self._env = env
-        self._family = family
-        self._watch = watch
+        self._processes = processes
+        self._monitor = monitor
         self._reporter = reporter
         self._oom_kills = oom_kills()
         self._checked_at = 0.0
-        self._activity = Activity(family, reporter.gpus)
+        self._activity = Activity(processes, reporter.gpus)
         self._started_at = time.time()
         reporter.gpus.busy_at = time.monotonic()
         argv = container.inside(config, [*SHELL, config.command], env, LOG_PIPE)
-        self.child = family.start(argv, config.root, env, LOG_PIPE)
+        self.child = processes.start(argv, config.root, env, LOG_PIPE)
         if config.container:
-            family.client = self.child.pid
+            processes.docker_client = self.child.pid
 
     def wait(self) -> Ending:
         """Returns when the workload is over. Raises Interrupted when it has to be stopped."""
@@ -58,16 +64,16 @@ class Workload:
             self._tick()
         if status != 0:
             return self._failure(status, "workload_failed", "The command")
-        drivers = Drivers(self._family)
-        while drivers.any_running(self._family.without_services()):
+        drivers = Drivers(self._processes)
+        while drivers.any_running(self._processes.without_services()):
             self._tick()
         if failure := drivers.failure():
             return self._failure(failure[1], "detached_driver_failed", f"The process in {failure[0]}")
-        had_leftovers = bool(self._family.without_services())
+        had_leftovers = bool(self._processes.without_services())
         exited_at = time.monotonic()
-        while self._family.without_services() and self._leftovers_may_matter(time.monotonic() - exited_at):
+        while self._processes.without_services() and self._leftovers_may_matter(time.monotonic() - exited_at):
             self._tick()
-        if idle := self._family.without_services():
+        if idle := self._processes.without_services():
             note = f"The command exited 0, and {len(idle)} processes that it left behind, doing little, were stopped."
             return self._success("leftovers_stopped", note)
         if drivers.found or had_leftovers:
@@ -75,7 +81,7 @@ class Workload:
         return self._success("completed", "The workload exited 0.")
 
     def _tick(self) -> None:
-        self._watch.check()
+        self._monitor.check()
         time.sleep(0.05)
         if time.monotonic() - self._checked_at >= 0.5:
             self._checked_at = time.monotonic()
@@ -98,12 +104,19 @@ class Workload:
                 raise Interrupted(Ending("failed", "idle_gpu", note))
 
     def _leftovers_may_matter(self, waited: float) -> bool:
-        """A forgotten monitoring loop is never idle, and must not keep the machine until its run limit."""
+        """Whether to go on waiting for processes that the command left behind.
+
+        The wait ends when they are idle, or have done only light work for --linger. A forgotten monitoring loop is
+        never quite idle, and must not keep the machine until its run limit.
+        """
         linger = self._config.linger
         is_idle = self._activity.idle_seconds() >= min(LEFTOVER_IDLE, linger)
-        return self._config.keepalive.exists() or not (is_idle or min(waited, self._activity.light_seconds()) >= linger)
+        return self._config.keepalive.exists() or not (
+            is_idle or min(waited, self._activity.light_use_seconds()) >= linger
+        )
 
     def _machine_fault(self, exit_code: int | None) -> Ending | None:
+        """The ending for a machine that ran out of memory or disk, which overrides the command's own exit status."""
         if oom_kills() > self._oom_kills:
             note = "The kernel killed a process for lack of memory. Use less, or a machine with more."
             return Ending("failed", "oom_killed", note, exit_code or OOM_EXIT)
@@ -115,7 +128,7 @@ class Workload:
 
     def _failure(self, status: int, reason: Reason, who: str) -> Ending:
         code = status if status > 0 else 128 - status
-        if shutdown := self._watch.shutdown_ending():
+        if shutdown := self._monitor.shutdown_ending():
             return shutdown
         if self._config.deliverables_ok.exists():
             note = f"{who} exited {code} after the workload had vouched for its deliverables."
@@ -138,7 +151,7 @@ class Workload:
             return Ending("gate", reason, f"{note} It raised the blocking gate {gate}.", exit_code, gate)
         if absent := unmatched_outputs(config):
             return Ending("failed", "missing_outputs", f"{note} But nothing matches --output {absent[0]}.", exit_code)
-        self._watch.allow(180)
+        self._monitor.extend_check_in(180)
         if save_unpushed_commits(config, self._env):
             note = f"{note} But it made commits that are not on the remote; they are in unpushed.bundle."
             return Ending("failed", "unpushed_commits", note, UNPUSHED_EXIT)

@@ -1,4 +1,4 @@
-"""Learns the exit status of a process that is not our child, and keeps the news from its parent until it is released.
+"""Reads the exit status of a process that is not our child, and hides its exit from its parent until it is released.
 
 Only a debugger may do either, so this uses ptrace. All calls must come from one thread.
 """
@@ -28,7 +28,10 @@ def trace(pid: int) -> bool:
 
 
 def exit_status(pid: int) -> int | None:
-    """Negative for a signal. Call it often while the process lives, because each signal to it waits for us here."""
+    """The exit status, which is negative for a signal, or None while the process runs.
+
+    Call this often: a traced process is paused at each signal that it gets, until this passes the signal on.
+    """
     while event := os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
         if event.si_code in (os.CLD_EXITED, os.CLD_KILLED, os.CLD_DUMPED):
             return event.si_status if event.si_code == os.CLD_EXITED else -event.si_status
@@ -41,5 +44,5 @@ def exit_status(pid: int) -> int | None:
 
 
 def release(pid: int) -> None:
-    """For a process that has ended."""
+    """Lets the parent of a process that has ended see its exit."""
     os.waitpid(pid, os.WNOHANG)

@@ -18,7 +18,9 @@ FIRST_RANK = {b"LOCAL_RANK=0", b"OMPI_COMM_WORLD_LOCAL_RANK=0"}
 
 
 @dataclass(frozen=True)
-class Role:
+class ProcessRole:
+    """The facts about a process that decide when it gets SIGTERM."""
+
     pid: int
     parent: int
     name: str
@@ -39,9 +41,9 @@ def _link(pid: int, name: str) -> str:
     return ""
 
 
-def role_of(process: Process) -> Role:
+def role_of(process: Process) -> ProcessRole:
     pid = process.pid
-    return Role(
+    return ProcessRole(
         pid,
         process.parent,
         process.name,
@@ -55,18 +57,19 @@ def role_of(process: Process) -> Role:
     )
 
 
-def lineage(role: Role, by_pid: dict[int, Role]) -> list[Role]:
+def ancestors(role: ProcessRole, by_pid: dict[int, ProcessRole]) -> list[ProcessRole]:
     parent = by_pid.get(role.parent)
-    return [parent, *lineage(parent, by_pid)] if parent else []
+    return [parent, *ancestors(parent, by_pid)] if parent else []
 
 
-def trainers(roles: list[Role]) -> list[Role]:
+def trainers(roles: list[ProcessRole]) -> list[ProcessRole]:
+    """The processes that may save on SIGTERM: those with a handler, except launchers, wrappers, helpers and workers."""
     by_pid = {role.pid: role for role in roles}
     launchers = {
-        above for role in roles if role.is_first_rank for above in lineage(role, by_pid) if not above.is_first_rank
+        above for role in roles if role.is_first_rank for above in ancestors(role, by_pid) if not above.is_first_rank
     }
 
-    def may_save(role: Role) -> bool:
+    def may_save(role: ProcessRole) -> bool:
         parent = by_pid.get(role.parent)
         is_worker = role.is_fork and parent is not None and parent.handles_sigterm
         return role.handles_sigterm and not (is_worker or role in launchers or role.name in WRAPPERS | HELPERS)
@@ -74,12 +77,12 @@ def trainers(roles: list[Role]) -> list[Role]:
     return [role for role in roles if not role.is_shell and may_save(role)]
 
 
-def trapping_shells(roles: list[Role]) -> list[Role]:
+def trapping_shells(roles: list[ProcessRole]) -> list[ProcessRole]:
     return [role for role in roles if role.is_shell and role.handles_sigterm]
 
 
-def foreground_commands(shells: list[Role], roles: list[Role]) -> list[Role]:
-    """A shell runs its trap only once these have ended."""
+def foreground_commands(shells: list[ProcessRole], roles: list[ProcessRole]) -> list[ProcessRole]:
+    """The commands that these shells are waiting for. A shell runs its trap only once they have ended."""
     pids = {shell.pid for shell in shells}
     return [
         role

@@ -7,9 +7,9 @@ import unittest
 import zipfile
 from pathlib import Path
 
-from guest.checkpoints.formats import is_cut_short
+from guest.checkpoints.formats import is_truncated
 from guest.checkpoints.names import UNNUMBERED, group_of
-from guest.checkpoints.rules import Judge, Moment, Writers
+from guest.checkpoints.rules import CheckpointTracker, Scan, Writers
 from guest.record.item import Item
 
 SETTLE = 10
@@ -24,7 +24,7 @@ class Folder:
         self.now = 1000.0
         self.files = {}
         self.open = set()
-        self.judge = Judge()
+        self.tracker = CheckpointTracker()
 
     def write(self, name, step=0, size=100_000, close=True, target=None):
         self.now += 0.001
@@ -41,9 +41,9 @@ class Folder:
         self.now += after
         is_alive = writers is Writers.RUNNING
         open_files = {inode: {TRAINER} for inode in self.open} if is_alive else {}
-        living = frozenset([TRAINER] if is_alive else [])
-        self.judge.look(dict(self.files), Moment(self.now, SETTLE, writers, open_files, living, signalled_at))
-        return {name: int(item.source) for files in self.judge.finished.values() for name, item in files.items()}
+        alive = frozenset([TRAINER] if is_alive else [])
+        self.tracker.update(dict(self.files), Scan(self.now, SETTLE, writers, open_files, alive, signalled_at))
+        return {name: int(item.source) for files in self.tracker.finished.values() for name, item in files.items()}
 
 
 def steps(finished):
@@ -189,4 +189,4 @@ class Formats(unittest.TestCase):
                 path = Path(folder, name)
                 for length in range(9, len(data) + 1):
                     path.write_bytes(data[:length])
-                    self.assertEqual(is_cut_short(Item.of(name, path)), length < len(data), (name, length))
+                    self.assertEqual(is_truncated(Item.of(name, path)), length < len(data), (name, length))
