@@ -1,7 +1,8 @@
 import json
 import unittest
 
-from guest.util.masking import secret_parts
+from guest.util.masking import mask, secret_parts
+from support import hide
 
 BODY = "MIIEvQIBADANBgkqhkiG9w0BAQEFAASCmadeUP+madeUP/0123456789"
 PEM = f"-----BEGIN PRIVATE KEY-----\n{BODY}\n-----END PRIVATE KEY-----\n"
@@ -29,3 +30,10 @@ class SecretParts(unittest.TestCase):
         }
         for text, part in files.items():
             self.assertEqual(list(secret_parts(text)), [part])
+
+
+class Masks(unittest.TestCase):
+    def test_a_secret_is_masked_as_json_and_urls_spell_it_with_no_change_of_length(self):
+        hide(self, 'made/up "value"')
+        for spelling in (b'made/up "value"', rb"made/up \"value\"", b"made%2Fup%20%22value%22"):
+            self.assertEqual(mask(b"<" + spelling + b">"), b"<" + b"*" * len(spelling) + b">")

@@ -1,0 +1,45 @@
+import unittest
+
+from guest.record.item import Item
+from guest.record.tree_writer import BadRecord, TreeWriter
+from guest.record.uploader import PACK_FROM_COUNT, Uploader
+from guest.util.timing import Deadline
+from support import MemoryStore, temporary_folder
+
+
+class RoundTrip(unittest.TestCase):
+    def setUp(self):
+        self.store, self.folder = MemoryStore(), temporary_folder(self)
+        self.uploader = Uploader(self.store, "record/", {})
+        self.writer = TreeWriter(self.store, temporary_folder(self), Deadline(300))
+
+    def upload(self, count):
+        items = [Item.of(f"outputs/{index}", b"x" * index) for index in range(count)]
+        self.assertTrue(self.uploader.upload_all(items, Deadline(300)))
+        return [({**self.uploader.entry(item), "record": "record/"}, self.folder / item.path) for item in items]
+
+    def test_a_few_files_are_objects_of_their_own(self):
+        self.upload(2)
+        self.assertEqual(self.store.objects, {"record/outputs/0": b"", "record/outputs/1": b"x"})
+
+    def test_many_small_files_go_in_one_pack_and_come_back_whole(self):
+        placed = self.upload(PACK_FROM_COUNT)
+        (name,) = self.store.objects
+        self.assertRegex(name, r"^record/packs/\w+\.tar$")
+        self.writer.write(placed)
+        self.assertEqual([place.read_bytes() for _, place in placed], [b"x" * n for n in range(PACK_FROM_COUNT)])
+
+    def test_a_file_is_stored_again_only_once_it_has_changed(self):
+        self.upload(2)
+        self.store.objects.clear()
+        self.uploader.upload_all([Item.of("outputs/0", b""), Item.of("outputs/1", b"y")], Deadline(300))
+        self.assertEqual(list(self.store.objects), ["record/outputs/1"])
+
+    def test_a_damaged_object_is_refused(self):
+        placed = self.upload(2)
+        self.store.objects["record/outputs/1"] = b"y"
+        self.assertRaisesRegex(BadRecord, "wrong checksum", self.writer.write, placed)
+
+    def test_a_file_below_a_link_of_the_same_record_is_refused(self):
+        link = ({"path": "outputs", "target": str(temporary_folder(self))}, self.folder / "outputs")
+        self.assertRaisesRegex(BadRecord, "behind a link", self.writer.write, [link, *self.upload(1)])
