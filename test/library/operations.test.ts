@@ -106,6 +106,23 @@ describe("the library's operations", () => {
     expect(rig.events("insert")).to.have.lengthOf(1);
   });
 
+  scenario("preview a project's set-up, check it, and serve its dashboard until that is closed", async (rig) => {
+    const lanes = lanesOn(rig);
+    const preview = await lanes.init({ preview: true, region: "europe-west4" });
+    expect(preview).to.include({ preview: true, region: "europe-west4", settings_action: "created" });
+    expect(preview.changes.map(({ kind }) => kind)).to.include("bucket");
+    expect(readdirSync(rig.cwd)).to.be.empty;
+    await rig.fault("disable-api", { service: "secretmanager.googleapis.com" });
+    const checked = await lanes.doctor();
+    expect(checked).to.include({ ok: false, reason: "checks_failed" });
+    expect(checked.checks.find(({ name }) => name === "apis")).to.include({ status: "fail" });
+    const { url, close } = await lanes.dashboard();
+    expect(await (await fetch(url)).text()).to.include("No lanes in this period");
+    close();
+    expect(await failureOf(fetch(url))).to.be.instanceOf(TypeError);
+    expect(await failureOf(lanes.dashboard({ port: 70_000 }))).to.include({ reason: "invalid_settings" });
+  });
+
   it("know every duration, and every option that applies once", () => {
     const declared = /type DurationKey =([^;]*);/.exec(readFileSync(join(ROOT, "library/inputs.ts"), "utf8"))[1];
     expect(declared.match(/\w+/g)).to.have.members(OPTION_KEYS.filter((key) => infoOf(key).placeholder === "duration"));

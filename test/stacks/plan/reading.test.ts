@@ -36,6 +36,11 @@ describe("reading a plan", () => {
     ]);
   });
 
+  it("compiles to plain JSON", () => {
+    const plan = read(`${HEAD}  a:\n    matrix: {N: [1, 2]}\n  b:\n    needs: a\n    linger: 90s\n`);
+    expect(JSON.parse(JSON.stringify(plan))).to.deep.equal(plan);
+  });
+
   const mistakes = [
     [`${HEAD}  a:\n    needs: b\n  b:\n    needs: a\n`, "line 7: these lanes need each other in a cycle: a → b → a"],
     [`${HEAD}  a:\n    needs: [nobody]\n`, 'line 7: a needs "nobody"'],
