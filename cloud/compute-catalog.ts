@@ -83,7 +83,7 @@ export class ComputeCatalog {
     return (await ask(this.credentials, url, heldSchema, { permissions })).permissions;
   }
 
-  /** Whether a Cloud NAT gateway takes the subnet's VMs to the internet. One can serve only proxies. */
+  /** Whether a Cloud NAT gateway takes the subnet's VMs to the internet. A gateway that serves only proxies does not count. */
   async hasNat({ selfLink, network }: Subnet): Promise<boolean> {
     const routers = await this.list(selfLink.replace(/subnetworks\/[^/]+$/, "routers"), routerSchema);
     return routers

@@ -15,7 +15,7 @@ const KEY_VARIABLES = ["GOOGLE_CREDENTIALS", "GOOGLE_CLOUD_KEYFILE_JSON", "GCLOU
 /** Each variable holds a key's JSON, or its path. No error may quote the value. */
 function keyFrom(env: Environment): GoogleAuthOptions {
   const name = KEY_VARIABLES.find((each) => env[each]);
-  // The library would look only at this process's own variables.
+  // Google's library reads this variable only from `process.env`, and a caller may have passed another environment.
   if (!name) return { keyFilename: env.GOOGLE_APPLICATION_CREDENTIALS || undefined };
   const given = String(env[name]);
   const path = given.replace(/^~(?=\/)/, homedir());

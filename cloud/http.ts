@@ -67,7 +67,7 @@ async function connect(request: HttpRequest): Promise<http.IncomingMessage> {
   });
 }
 
-/** By events, which cost a fraction of an iterator. A response that is cut short emits an error. */
+/** It listens for events, which costs far less than iterating over the stream. A response that is cut short emits an error. */
 function readAll(response: http.IncomingMessage): Promise<Buffer> {
   const chunks: Buffer[] = [];
   return new Promise((resolve, reject) => {

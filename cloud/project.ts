@@ -24,15 +24,15 @@ const servicePage = z.object({
 });
 export const heldSchema = z.object({ permissions: z.array(z.string()).default([]) });
 
-/** Earlier versions hide a binding's condition. */
+/** Earlier versions of the policy's format leave out a binding's condition. */
 const POLICY_VERSION = 3;
 
-/** A POST when there is `json`. */
+/** Sends a GET, or a POST if there is `json`, and parses the answer. */
 export async function ask<T>(credentials: Credentials, url: string, schema: z.ZodType<T>, json?: object): Promise<T> {
   return parseBody((await credentials.send({ method: json ? "POST" : "GET", url, json })).body, schema, url);
 }
 
-/** Nothing only when the service said that there is no such thing. */
+/** Gives nothing only when the service said that there is no such thing. Any other failure throws. */
 export async function find<T>(credentials: Credentials, url: string, schema: z.ZodType<T>): Promise<T | undefined> {
   const response = await credentials.send({ url, accept: [404] });
   return response.status === 404 ? undefined : parseBody(response.body, schema, url);

@@ -91,7 +91,7 @@ export const regionOf = (zone: string): string => zone.slice(0, zone.lastIndexOf
 
 export const shortDigest = (text: string): string => createHash("sha256").update(text).digest("hex").slice(0, 32);
 
-/** An address does not fit a label, so the label is its readable start and a digest of all of it. */
+/** An email address does not fit a label, so the label is its readable start and a digest of all of it. */
 export const ownerLabel = (principal: string): string =>
   `${principal
     .toLowerCase()
@@ -111,7 +111,7 @@ export const attemptLabels = (lane: LaneId, attemptId: string): Record<string, s
   [LABEL.attempt]: attemptId,
 });
 
-/** The attempt that a resource provably belongs to. The old dispatcher set no lane label, so there the name tells. */
+/** The attempt that a resource provably belongs to. The old dispatcher set no lane label, so its VMs go by their names. */
 export function attemptOf({
   name,
   labels,

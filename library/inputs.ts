@@ -30,7 +30,7 @@ export interface LaneName {
   suffix?: string | null;
 }
 
-/** Left standing, these would end or repeat work at every call. */
+/** As settings for every call, these would end or repeat work each time. */
 export const ONE_OFF_KEYS = [
   "replace",
   "requestId",

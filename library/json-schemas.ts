@@ -3,9 +3,9 @@ import { z } from "zod";
 import { infoOf, OPTION_KEYS, optionInfo, optionsSchema } from "../lanes/settings/options";
 import { planSchema } from "../stacks/plan/schema";
 
-const standing = OPTION_KEYS.filter((key) => !infoOf(key).once);
+const forFiles = OPTION_KEYS.filter((key) => !infoOf(key).once);
 const SCHEMAS = {
-  settings: z.strictObject(Object.fromEntries(standing.map((key) => [key, optionsSchema.shape[key]]))),
+  settings: z.strictObject(Object.fromEntries(forFiles.map((key) => [key, optionsSchema.shape[key]]))),
   plan: planSchema,
 };
 

@@ -10,7 +10,7 @@ import { argumentLayer, ONE_OFF_KEYS, refuseKeys, type LaneName, type LaneSettin
 type DeepInput<T> = pulumi.Input<T extends object ? { [Key in keyof T]: DeepInput<T[Key]> } : T>;
 type Inputs<T> = { [Key in keyof T]: DeepInput<NonNullable<T[Key]>> };
 
-/** The engine is the program's own, and nothing stays to relaunch. */
+/** The user's program has its own backend, and no process stays alive after an update to relaunch. */
 const NOT_FOR_A_RESOURCE = ["retries", "stateBackend"] as const;
 type Refused = Exclude<OneOffKey, "requestId" | "resumeFrom"> | (typeof NOT_FOR_A_RESOURCE)[number];
 

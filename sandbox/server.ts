@@ -26,7 +26,7 @@ import { Power } from "./machine/power";
 import { guestToken, serveMetadata } from "./metadata-server";
 import { demandEnabled, ProjectApi, SERVICES } from "./project";
 import { SecretManagerApi } from "./secret-manager";
-import { StorageApi } from "./storage";
+import { StorageApi } from "./storage/objects";
 import type { World } from "./world";
 
 const faultRequest = z.object({ name: z.string(), fields: z.record(z.string(), z.string()) });

@@ -20,7 +20,7 @@ export interface Rung {
   machine: Machine;
   model: ProvisioningModel;
   zone: string;
-  /** The machine and its disk. Without a price of its own, a model counts as on demand, which it never exceeds. */
+  /** The price of the machine and its disk. Spot and flex-start are priced as on demand, unless the user gave their prices. */
   hourlyUsd: number | null;
   maxRunSeconds: number;
 }
@@ -47,7 +47,7 @@ function baseMachine({ intent, intents = {}, machineType }: Options): Machine {
 const isBuiltIn = ({ intent, intents = {}, machineType }: Options): boolean =>
   !machineType && !Object.hasOwn(intents, String(intent));
 
-/** Widest first. Each width is used up before the next is tried. */
+/** The machines to try, from the most GPUs to the fewest. */
 function widths(base: Machine, options: Options): Machine[] {
   const { gpus = base.gpus, intent, widthRequired } = options;
   const canWiden = isBuiltIn(options) && base.machineType.startsWith(WIDE_FAMILY);

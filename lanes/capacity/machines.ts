@@ -7,7 +7,7 @@ export interface Machine {
   /** Null where we do not know. */
   ramGb: number | null;
   gpuMemGb: number | null;
-  /** The ones that come with the type. They have to be declared, or a refresh proposes a replacement. */
+  /** The local SSDs that come with the type. If they are not declared, a refresh proposes to replace the VM. */
   localSsds: number;
   onDemand: boolean;
   /** Where it is sold in us-central1, if we know. In other regions every zone is tried. */
@@ -114,7 +114,7 @@ export function describeMachine(machineType: string): Machine {
 export const bootDiskType = (machineType: string): string =>
   /^([a-z]([4-9]|\d\d)|a3-ultragpu)/.test(machineType) ? "hyperdisk-balanced" : DISK_TYPE;
 
-/** A CPU type says so in its name, but not how many it has. */
+/** A CPU type with local SSDs has `-lssd` in its name, which does not tell how many there are. */
 export const hasLocalSsds = ({ machineType, localSsds }: Machine): boolean =>
   localSsds > 0 || machineType.includes("-lssd");
 

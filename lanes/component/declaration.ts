@@ -47,7 +47,7 @@ export interface Outputs {
   spec: Spec;
 }
 
-/** By way of the program's own node_modules where it is there: a package manager's real path can hold the version. */
+/** A path through the program's node_modules is preferred. The real one may hold our version, and break at an upgrade. */
 function hookFile(): string {
   for (let folder = process.cwd(); folder !== dirname(folder); folder = dirname(folder)) {
     const linked = join(folder, "node_modules/issue-lanes/dist/hook.js");
@@ -59,16 +59,16 @@ function hookFile(): string {
 /** Relative to the program's folder, because the state keeps it and another machine may run it. */
 const hook = (name: HookName): string => `node ${quote(relative(process.cwd(), hookFile()))} ${name}`;
 
-/** Without it, a command whose path has changed would run its `create` again. */
+/** A `Command` without an `update` runs its `create` again when its path changes, so it gets one that does nothing. */
 const NO_UPDATE = "true";
 
 /**
- * With the attempt in its name, a new attempt is a new resource, and not an update in place that runs nothing.
- * Without the component's name, renaming that does not delete the lease of a live attempt.
+ * The name has the attempt's id, so that a new attempt is a new resource, and not an update in place that runs nothing.
+ * It lacks the component's name, so that renaming the component does not delete the lease of a live attempt.
  */
 const childName = (part: string, attemptId: string): string => `lane-${part}-${attemptId}`;
 
-/** A later launch that never got a VM does not count. */
+/** Whether this is the lane's latest attempt. A later launch that never got a VM does not count. */
 function isLatest({ attemptId }: Observation, { current, lease }: LaneView): boolean {
   const neverHadVm = current !== undefined && classify(current).stage === "absent";
   return attemptId === (neverHadVm ? lease?.previousAttemptId : current?.attemptId);
@@ -98,9 +98,10 @@ export class Declaration {
     const { config, handoff } = this;
     const request = handoff?.request ?? (await resolveRequest(this.context, config.lane, config.options));
     const { view, decision } = await awaitDecision(this.context, request, { preview: pulumi.runtime.isDryRun() });
-    // A program of the user's has other resources, so its updates must go on while its request is the lane's latest.
-    const staysAsItIs = decision.action === "replay" && !handoff && isLatest(decision.attempt, view);
-    if (decision.action === "replay" && !staysAsItIs) {
+    // A user's program has other resources, so a repeated request id must not fail its update. If that id's attempt is still
+    // the lane's latest, the update reconnects to it.
+    const reconnectsInstead = decision.action === "replay" && !handoff && isLatest(decision.attempt, view);
+    if (decision.action === "replay" && !reconnectsInstead) {
       // The stack may hold a later attempt by now, so the update ends here and changes nothing.
       const { attemptId } = decision.attempt;
       report(process.env, { kind: "decision", outcome: "replayed", attemptId });

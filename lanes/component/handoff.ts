@@ -42,7 +42,7 @@ export function writeHandoff(folder: string, handoff: Handoff): void {
   rmSync(join(folder, "reports.jsonl"), { force: true });
 }
 
-/** Nothing under plain Pulumi. */
+/** Under plain Pulumi there is no handoff, and this gives nothing. */
 export function readHandoff(env: Environment): Handoff | undefined {
   const folder = env[HANDOFF_VARIABLE];
   return folder ? handoffSchema.parse(JSON.parse(readFileSync(join(folder, "handoff.json"), "utf8"))) : undefined;

@@ -33,10 +33,10 @@ export class LaneResource extends pulumi.ComponentResource {
   constructor(name: string, input: pulumi.Input<LaneInput>, opts?: pulumi.ComponentResourceOptions) {
     super("lanes:index:Lane", name, {}, opts);
     const origin = pulumi.output<unknown>(input);
-    // The URN resolves after `dependsOn`, and a lookup before then could find no bucket.
+    // Waiting for the URN means waiting for `dependsOn`, whose resources may include the bucket that we are about to read.
     const declared = pulumi.all([origin, this.urn]).apply(async ([known]) => {
       try {
-        // In a function, because Pulumi would wait for every output within an object, and so for the VM.
+        // Pulumi waits for every output within an object. Hiding them in a function lets each field resolve by itself.
         const outputs = await new Declaration(this, known, origin).declare();
         return () => outputs;
       } catch (error) {

@@ -34,7 +34,7 @@ export const claimSchema = z.object({
 });
 export type Claim = z.infer<typeof claimSchema>;
 
-/** Long enough for an insert to show up as an operation, which other launchers then go by. */
+/** How long other launchers wait for this one. By then its insert shows as an operation, which they can follow instead. */
 const LAUNCH_SECONDS = 120;
 const SNAPSHOT_SECONDS = 600;
 const SECRET_MARGIN_SECONDS = 86_400;
@@ -97,7 +97,7 @@ async function takeLease(
     ...rest,
   };
   if (await RECORD.lease.write(cloud.bucket, lane, lease, generation)) return;
-  // A write whose reply was lost fails its own retry.
+  // If the write landed and its reply was lost, the retry fails the precondition, though the lease is ours.
   if ((await readLease(cloud.bucket, lane)).lease?.attemptId !== attemptId) throw contended(lane);
 }
 
@@ -124,7 +124,7 @@ export async function claim(context: Context, lane: LaneId, wanted: Claim, optio
   }
 }
 
-/** For a reconnect from a stack that does not know the attempt. It ends nothing. */
+/** Takes the lease for an attempt that already runs, on a reconnect from a stack that does not know it. */
 export async function adopt(context: Context, lane: LaneId, spec: Spec): Promise<void> {
   const { lease, generation } = await readLease(context.cloud.bucket, lane);
   if (lease?.attemptId === spec.guest.attemptId && lease.held) return;

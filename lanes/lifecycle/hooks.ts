@@ -14,9 +14,9 @@ import { acknowledge, adopt, claim, claimSchema } from "./claim";
 import { release } from "./release";
 
 /**
- * Set by the CLI, which ends live attempts itself, and only the one that it was asked to. A lease in the stack may be
- * another's: one launched in the meantime, or the same lane's in another project. `refuse` then fails the step, so that
- * the stack is kept; `leave` lets the stack go on without that attempt.
+ * What the release hook does if its attempt is still live. Plain Pulumi leaves it unset, and the attempt is ended.
+ * Lanes' commands end their own attempt before they run the engine, so a live one is some other launch's: a later one,
+ * or the same lane's in another project. `refuse` fails the step, which keeps the stack. `leave` drops only the resource.
  */
 export const IF_LIVE_VARIABLE = "LANES_IF_LIVE";
 
@@ -58,6 +58,6 @@ export async function runHook(name: string, input: unknown, surroundings: Surrou
       "attempt_untracked",
     );
   }
-  // From the caller, never from the state: what was allowed at launch is not thereby allowed at teardown.
+  // `force` and `discardEvidence` come from today's environment, since allowing them at launch does not allow them now.
   await release(context, lane, attemptId, resolveSettings([variableLayer(context.env, context.folder)]).options);
 }

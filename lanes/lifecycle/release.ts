@@ -22,7 +22,7 @@ export interface ReleaseOptions {
   discardEvidence: boolean;
   /** @default "cancelled" */
   request?: StopRequest;
-  /** By the janitor, and not by anyone who knows of the attempt. */
+  /** Whether the janitor ends it, as opposed to a caller who knows of the attempt. */
   swept?: boolean;
 }
 
@@ -30,7 +30,7 @@ const STOP_SECONDS = 180;
 const DELETE_TRIES = 4;
 const LEASE_TRIES = 5;
 
-/** For a call on a VM that is changing state by itself. The caller looks again. */
+/** A VM that is stopping or deleting itself refuses calls with these statuses. The caller then looks at it again. */
 function ignoreStateChange(error: unknown): false {
   if (error instanceof CloudError && [400, 404, 409, 412].includes(error.status ?? 0)) return false;
   throw error;
@@ -67,7 +67,7 @@ export function drain(
   return pollUntil({ read, isDone: (seen) => !hasWorkToSave(seen), deadline, interval: backoff(0.2, 3), signal });
 }
 
-/** Before a snapshot: so that it misses no write, and so that the bill ends even if it fails. */
+/** A VM is stopped before its snapshot, so that the snapshot misses no write, and the bill ends even if the snapshot fails. */
 export async function stopVm(context: Context, { lane, attemptId }: Observation): Promise<Observation> {
   const isOff = ({ instance }: Observation): boolean => !instance || isStopped(instance.status);
   const read = async (): Promise<Observation> => {
@@ -127,7 +127,7 @@ function verdictToStore(seen: Observation): Teardown["verdict"] {
   };
 }
 
-/** Bound to one attempt: finding no VM, or only a later attempt's, is success. */
+/** It touches only this attempt, so finding no VM, or only a later attempt's, is a success. */
 export async function release(
   context: Context,
   lane: LaneId,

@@ -17,7 +17,7 @@ export async function rememberRequest(
   await RECORD.request.write(cloud.bucket, { lane, requestId }, { attemptId });
 }
 
-/** The attempt that answered this request, unless its launch failed. */
+/** The attempt that this request id launched, unless that launch failed. */
 export async function attemptForRequest(
   context: Context,
   lane: LaneId,
@@ -31,14 +31,14 @@ export async function attemptForRequest(
   return neverRan || verdict.reason === "superseded" ? undefined : seen;
 }
 
-/** The same, for a launch, which must ask for the same thing. Only its code may have moved on. */
+/** The attempt that a launch with a used request id replays. It throws if anything but the code has changed since. */
 export async function findEarlierLaunch(
   context: Context,
   { lane, options }: LaunchRequest,
   requestId: string,
 ): Promise<Observation | undefined> {
   const seen = await attemptForRequest(context, lane, requestId);
-  // A request that was dropped from the queue has had no answer.
+  // A request that was dropped from the queue ran nothing, so its id may launch again.
   if (!seen?.spec || lostCapacity(classify(seen))) return undefined;
   if (workloadDigest({ options, code: seen.spec.guest.code }) === seen.spec.workloadDigest) return seen;
   const note = `This --request-id already launched another command, setup or environment, as ${seen.attemptId}. Use a new id for a new launch.`;

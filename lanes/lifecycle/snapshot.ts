@@ -19,7 +19,7 @@ export interface SnapshotRequest {
   keepSeconds: number;
 }
 
-/** Returns only once the snapshot is whole. It takes up one that an interrupted command began. */
+/** Returns only once the snapshot is whole. If an interrupted command began that snapshot, it waits for the same one. */
 export async function snapshotDisk(
   { cloud, warn, signal }: Context,
   { disk, name, lane, attemptId, keepSeconds }: SnapshotRequest,
@@ -27,7 +27,7 @@ export async function snapshotDisk(
   let expires = Math.ceil(epochSeconds() + keepSeconds);
   try {
     const earlier = await cloud.compute.findSnapshot(name);
-    // One from a failed rescue may be about to expire. The disk is still there, so it is taken afresh.
+    // A snapshot that a failed rescue left may be about to expire. The disk is still there, so a new one is taken.
     if (earlier && (earlier.status === "FAILED" || expires - snapshotExpiry(earlier) > SNAPSHOT_LIMIT_SECONDS))
       await cloud.compute.deleteSnapshot(name);
     else if (earlier) expires = snapshotExpiry(earlier);

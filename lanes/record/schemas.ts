@@ -23,7 +23,7 @@ export const specSchema = z.object({
   preemptionNoticeSeconds: z.number().default(0),
   gpuCount: z.number(),
   bootDiskGb: z.number(),
-  /** The machine on demand, and its disk. */
+  /** The price of the machine on demand, and of its disk. */
   hourlyUsd: z.number().nullable(),
   keepDiskSeconds: z.number(),
   /** How long its VM may wait in Compute Engine's queue. */
@@ -48,7 +48,7 @@ export const ackSchema = z.object({ format: formatVersion, at: z.number(), insta
 export const teardownSchema = z.object({
   format: formatVersion,
   at: z.number(),
-  /** By the janitor. A launch that never returned may then still come back for it. */
+  /** Whether the janitor did it. If so, a launch that was killed before it returned may still reconnect to the attempt. */
   swept: z.boolean(),
   /** Null when the VM had already gone. */
   machineOffAt: z.number().nullable(),
@@ -75,7 +75,7 @@ export const leaseSchema = z.object({
   project: z.string(),
   instanceName: resourceName,
   held: z.boolean(),
-  /** Who is creating the VM, and until when a launcher on another host has to believe that. */
+  /** The process that is creating the VM. Another host cannot see whether it lives, and so waits for it until `until`. */
   launcher: launcherSchema.extend({ since: z.number(), until: z.number() }).nullable(),
 });
 export type Lease = z.infer<typeof leaseSchema>;

@@ -43,7 +43,7 @@ export async function checkRequirementsAhead(context: Context, options: Options)
   const { requirements } = options;
   if (!requirements) return;
   const contents = (): CodeContents | undefined => {
-    // The launch itself warns.
+    // Warnings are left to the launch, so that they are not given twice.
     const quiet = { ...context, warn: () => undefined };
     if (options.repo || options.repoBranch)
       return codeFromGit(options, readSecrets(options.secret, context), quiet).contents;

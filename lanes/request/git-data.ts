@@ -57,10 +57,10 @@ type HoldsSecret = (bytes: Buffer) => boolean;
 function history(folder: string, holdsSecret: HoldsSecret): { commits: Map<string, Buffer>; isCut: boolean } {
   const ids = runGit(folder, ["rev-list", `--max-count=${MOST_COMMITS}`, "HEAD", "--"]).output.split("\n");
   const all = [...readObjects(folder, ids)];
-  const tainted = all.findIndex(([, bytes]) => holdsSecret(bytes));
-  if (tainted === 0) throw new GitError("the message of its last commit holds the value of a secret");
-  const commits = new Map(tainted < 0 ? all : all.slice(0, tainted));
-  return { commits, isCut: tainted > 0 || ids.length === MOST_COMMITS };
+  const firstWithSecret = all.findIndex(([, bytes]) => holdsSecret(bytes));
+  if (firstWithSecret === 0) throw new GitError("the message of its last commit holds the value of a secret");
+  const commits = new Map(firstWithSecret < 0 ? all : all.slice(0, firstWithSecret));
+  return { commits, isCut: firstWithSecret > 0 || ids.length === MOST_COMMITS };
 }
 
 function headerValues(commit: Buffer | undefined, key: string): string[] {
@@ -134,10 +134,14 @@ function filesOf(
   const available = new Set(unchanged.map(({ id }) => id));
   const sizeOf = (id: string): number => sizes.get(id) ?? NaN;
   let room = MOST_BLOB_BYTES;
-  const fitting = sendable
+  const fitting: string[] = [];
+  const smallestFirst = sendable
     .filter((id) => !available.has(id) && sizeOf(id) >= 0)
-    .sort((a, b) => sizeOf(a) - sizeOf(b))
-    .filter((id) => (room -= sizeOf(id)) >= 0);
+    .sort((a, b) => sizeOf(a) - sizeOf(b));
+  for (const id of smallestFirst) {
+    room -= sizeOf(id);
+    if (room >= 0) fitting.push(id);
+  }
   const objects = [...readObjects(folder, fitting)].filter(([, bytes]) => !holdsSecret(bytes)).map(([id]) => id);
   for (const id of objects) available.add(id);
   const withheld = blobs.filter(({ path, id }) => differing.has(path) && !available.has(id)).map(({ id }) => id);

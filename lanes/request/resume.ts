@@ -11,7 +11,7 @@ import { classify, isFinal } from "../state/verdict";
 
 const MOST_CANDIDATES = 50;
 
-/** The value that means: the first of these attempts that saved any outputs, if one did. */
+/** The value of `resumeFrom` that has the guest resume from the first of these attempts that saved any outputs. */
 export const newestOf = (attemptIds: string[]): string => `last:${attemptIds.slice(0, MOST_CANDIDATES).join(",")}`;
 export const candidatesIn = (resumeFrom: string | undefined): string[] =>
   (resumeFrom ?? "")
@@ -118,8 +118,8 @@ export async function withEarlierAttempts(context: Context, lane: LaneId, option
 }
 
 /**
- * The value of `resumeFrom` for a retry after the cloud has ended an attempt. Nobody is there to be asked, so a part of
- * its outputs, with no checkpoint, is passed over and not refused.
+ * The value of `resumeFrom` for a retry after the cloud has ended an attempt. A launch refuses an attempt with unsaved
+ * files and no checkpoint. A retry has nobody to ask, so it skips that attempt instead.
  */
 export async function resumeAfter(
   context: Context,

@@ -25,7 +25,7 @@ export function secretNames({ secret, hubRepo, notify }: Options): string[] {
 
 export const variablesOf = ({ env, envPin }: Options): Record<string, string> => ({ ...envPin, ...env });
 
-/** The workload is the code, command, setup, environment, container and inputs; not the machine, the limits or the tool's version. */
+/** Of the code, command, setup, environment, container and inputs. The machine and the limits do not count. */
 export function workloadDigest({ options, code }: Pick<LaunchRequest, "options" | "code">): string {
   const version = code.kind === "git" ? code.commit : code.kind === "archive" ? code.digest : null;
   const variables = Object.entries(variablesOf(options)).sort(([a], [b]) => (a < b ? -1 : 1));
@@ -38,7 +38,7 @@ export function workloadDigest({ options, code }: Pick<LaunchRequest, "options" 
       [...new Set(options.secret)].sort(),
       options.container ?? null,
       Object.entries(options.input ?? {}).sort(),
-      // Only when it is given: a request without it keeps its first digest, by which plans know their finished lanes.
+      // It counts only when given, so that older requests keep their digests. Plans find their finished lanes by those.
       ...(options.requirements ? [posix.normalize(options.requirements)] : []),
     ]),
   );

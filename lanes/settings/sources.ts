@@ -45,9 +45,8 @@ export function fileLayer(folder: string): Layer {
   if (!path) return { values: {}, describe: String, folder };
   const { values, locate } = readYamlFile(path, "invalid_settings");
   const describe = (key: string): string => `${locate(key)}: ${key}`;
-  const standing = OPTION_KEYS.find((key) => infoOf(key).once && key in values);
-  if (standing)
-    throw laneError("invalid_settings", `${describe(standing)} applies to one command; use ${flagOf(standing)}.`);
+  const oneOff = OPTION_KEYS.find((key) => infoOf(key).once && key in values);
+  if (oneOff) throw laneError("invalid_settings", `${describe(oneOff)} applies to one command; use ${flagOf(oneOff)}.`);
   return { values, describe, folder: dirname(path) };
 }
 

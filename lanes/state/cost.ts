@@ -30,9 +30,9 @@ const epoch = (time: string | undefined): number | undefined => (time ? parseTim
 /** When its machine went off; now, if it has not. */
 export function machineOffAt({ instance, teardown, result, status, ack, spec, now }: Observation): number {
   if (instance) return isStopped(instance.status) ? (epoch(instance.lastStopTimestamp) ?? now) : now;
-  // A guest that deleted itself did so once it had saved and had been seen.
-  const lastSigns = [result?.status.heartbeatAt, status?.heartbeatAt, ack?.at, spec?.createdAt];
-  return teardown?.machineOffAt ?? Math.max(...lastSigns.map((time) => time ?? 0));
+  // A VM that deleted itself left no time of its end. It went just after its last write or its acknowledgement.
+  const lastActivity = [result?.status.heartbeatAt, status?.heartbeatAt, ack?.at, spec?.createdAt];
+  return teardown?.machineOffAt ?? Math.max(...lastActivity.map((time) => time ?? 0));
 }
 
 function ratesOf(spec: Spec, prices: Prices): { disk: number; whole: number | null } {

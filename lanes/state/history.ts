@@ -36,7 +36,7 @@ const isOn =
   ({ spec }: PastAttempt) =>
     spec.machineType === machine.machineType && spec.provisioningModel === model;
 
-/** Deaths in a row, of this workload: one that has been changed since may have been mended. */
+/** How often in a row this workload died in boot. A workload that has been changed since starts from zero. */
 export function bootDeaths(history: PastAttempt[], rung: Rung, workloadDigest: string): number {
   const own = history.filter(isOn(rung)).filter(({ spec }) => spec.workloadDigest === workloadDigest);
   const survivor = own.findIndex(({ verdict }) => !diedInBoot(verdict));

@@ -37,7 +37,7 @@ export interface AttemptFacts extends AttemptKey {
 /** One VM within its attempt, as seen at one moment. */
 export type Observation = AttemptFacts & VmFacts;
 
-/** The guest's latest word on itself. */
+/** The last status that the guest reported. */
 export const latestStatus = ({ result, status }: Observation): Status | undefined => result?.status ?? status;
 
 export const sentinelsOf = (seen: Observation): Sentinel[] => latestStatus(seen)?.sentinels ?? [];
@@ -71,7 +71,7 @@ async function operationsOf(
   const all = place ? await cloud.compute.operationsOn(place) : [];
   const since = (spec?.createdAt ?? Infinity) - CLOCK_SKEW_SECONDS;
   const inserts = all.filter((each) => each.operationType === "insert" && parseTime(each.insertTime) >= since);
-  // A predecessor's insert may lie within the skew, so one that is surely later is preferred.
+  // Within the clocks' skew, an insert may be the previous attempt's. So one that is surely after our spec is preferred.
   const insert = inserts.find((each) => parseTime(each.insertTime) >= since + CLOCK_SKEW_SECONDS) ?? inserts.at(-1);
   const id = instance?.id ?? ack?.instanceId ?? insert?.targetId;
   return all.filter((each) => id !== undefined && each.targetId === id);
@@ -90,8 +90,8 @@ async function readRecord(bucket: Bucket, attempt: AttemptKey): Promise<RecordFi
   return { spec, ack, status, teardown, result };
 }
 
-/** For an attempt that was not torn down. While it has a VM or a result, its verdict depends on no other file. */
-async function skimRecord(bucket: Bucket, attempt: AttemptKey, hasVm: boolean): Promise<RecordFiles> {
+/** Reads fewer files, for an attempt that was not torn down. While it has a VM or a result, its verdict needs no others. */
+async function readForVerdict(bucket: Bucket, attempt: AttemptKey, hasVm: boolean): Promise<RecordFiles> {
   const [spec, result, status] = await Promise.all([
     RECORD.spec.read(bucket, attempt),
     RECORD.result.read(bucket, attempt),
@@ -105,19 +105,21 @@ export interface Known {
   listed?: Instance;
   lease?: Lease;
   /** Read only what the verdict needs, which leaves `ack` unknown. For reports on many lanes, never for acting on one. */
-  skim?: boolean;
+  verdictOnly?: boolean;
 }
 
 export async function observeAttempt(
   context: Context,
   lane: LaneId,
   attemptId: string,
-  { listed, lease, skim }: Known = {},
+  { listed, lease, verdictOnly }: Known = {},
 ): Promise<Observation> {
   const { bucket, compute } = context.cloud;
   const attempt = { lane, attemptId };
-  const maySkim = skim && (listed !== undefined || (lease?.held && lease.attemptId === attemptId));
-  const files = await (maySkim ? skimRecord(bucket, attempt, listed !== undefined) : readRecord(bucket, attempt));
+  const needsOnlyVerdict = verdictOnly && (listed !== undefined || (lease?.held && lease.attemptId === attemptId));
+  const files = await (needsOnlyVerdict
+    ? readForVerdict(bucket, attempt, listed !== undefined)
+    : readRecord(bucket, attempt));
   const { spec, ack, status, teardown, result: firstResult } = files;
   const launching = !ack && isLaunching(lease, attemptId);
   let [instance, result] = [listed, firstResult];
@@ -141,7 +143,7 @@ export interface LaneChoice {
   attemptId?: string;
   /** An attempt that the caller knows, and that is left out. */
   except?: string;
-  /** For a report on many lanes: the project's VMs by name, and the lane's lease. Its attempts are then skimmed. */
+  /** For a report on many lanes: the project's VMs by name, and the lane's lease. Only what the verdicts need is then read. */
   scanned?: { vms: Map<string, Instance[]>; leased: Leased };
 }
 
@@ -172,7 +174,9 @@ export async function observeLane(context: Context, lane: LaneId, choice: LaneCh
   const ids = new Set([...(currentId ? [currentId] : []), ...owned.keys()]);
   ids.delete(choice.except ?? "");
   const attempts = await Promise.all(
-    [...ids].map((id) => observeAttempt(context, lane, id, { listed: owned.get(id), lease, skim: Boolean(scanned) })),
+    [...ids].map((id) =>
+      observeAttempt(context, lane, id, { listed: owned.get(id), lease, verdictOnly: Boolean(scanned) }),
+    ),
   );
   const foreign = vms.filter((vm) => ![...owned.values()].includes(vm));
   return { lease, leaseGeneration: generation, current: attempts[0], attempts, foreign };

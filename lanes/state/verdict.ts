@@ -27,7 +27,7 @@ export interface Verdict {
   unsaved: boolean;
 }
 
-/** In heartbeats. The guest's own watchdogs act after ten, so it gets the chance to speak for itself first. */
+/** In missed heartbeats. The guest's own watchdogs act after ten, so it can report a cause before it is taken for dead. */
 const LATE_AFTER = 4;
 const DEAD_AFTER = 30;
 const BOOT_SECONDS = 20;
@@ -41,7 +41,7 @@ export const hasUnsavedEvidence = ({ stage, unsaved }: Verdict): boolean => stag
 export const lostCapacity = ({ reason }: { reason?: string | null }): boolean =>
   aboutReason(reason).noCapacity === true;
 
-/** By its own fault or its machine's: not because it was cancelled or preempted. */
+/** Whether it failed before its workload began. A cancellation or a preemption does not count. */
 export const diedInBoot = ({ reason, workloadStarted }: Verdict): boolean =>
   aboutReason(reason).inBoot === true && !workloadStarted;
 
@@ -126,15 +126,15 @@ function whileRunning(seen: Observation, startedAt: number, phase: string | null
   const beat = seen.spec.guest.seconds.heartbeat;
   const last = heartbeatAt(seen);
   const silence = seen.now - (last ?? startedAt + BOOT_SECONDS);
-  const heard = `The guest has not been heard for ${formatDuration(silence)}`;
+  const silent = `The guest has not been heard for ${formatDuration(silence)}`;
   // When the bucket fails, heartbeats go by guest attribute, whose limits can hold one back for a minute.
   const slack = detailOf(seen) ? 60 : 0;
   if (silence > DEAD_AFTER * beat + slack) {
     const reason = last === undefined ? "guest_never_reported" : "heartbeat_lost";
-    return ended(reason, `${heard}, and its VM still bills. Run \`lanes cancel\`.`);
+    return ended(reason, `${silent}, and its VM still bills. Run \`lanes cancel\`.`);
   }
   if (last !== undefined && silence > LATE_AFTER * beat + 10 + slack)
-    return { ...alive, status: "stalled", reason: "heartbeat_late", note: `${heard}.` };
+    return { ...alive, status: "stalled", reason: "heartbeat_late", note: `${silent}.` };
   const began = seen.status?.workloadStartedAt ?? Infinity;
   const quiet = seen.now - (seen.status?.logModifiedAt ?? began);
   const overrun = seen.now - began > 2 * 3_600 * (seen.spec.asked.timeBudgetHours ?? Infinity);
@@ -170,8 +170,8 @@ export function classify(seen: Observation): Verdict {
   const terminal = ending?.phase ?? TERMINAL_PHASES.find((phase) => phase === seen.attributes.phase);
   if (terminal) return byGuest(terminal, ending, seen);
   // Either channel can lag, so the later phase of the two is the true one.
-  const heard = [seen.attributes.phase, seen.status?.phase];
-  const phase = ["saving", "workload", "startup"].find((each) => heard.includes(each)) ?? null;
+  const reported = [seen.attributes.phase, seen.status?.phase];
+  const phase = ["saving", "workload", "startup"].find((each) => reported.includes(each)) ?? null;
   const judged = byMachine(seen, phase);
   const neverRan = ["pending", "absent"].includes(judged.stage) || lostCapacity(judged);
   return { phase, ...judged, reason: judged.reason ?? null, note: judged.note ?? null, unsaved: !neverRan };

@@ -133,7 +133,7 @@ export function finalizeHandle(
   const paths = [...(given ? [given] : []), ...handlePaths(context, lane)];
   for (const path of paths) {
     const facts = factsIn(path);
-    // A later attempt's handle is not ours to retire.
+    // The handle of a later attempt must stay.
     const isLater = attemptTime(facts?.attemptId ?? "") > attemptTime(attemptId ?? "");
     if (facts?.project === context.site.project && !isLater) renameSync(path, `${path}.finalized`);
   }

@@ -163,7 +163,7 @@ export class Stack {
   async up(signal: AbortSignal, env: Environment): Promise<EngineRun> {
     const limits = { seconds: Infinity, signal, env: { ...env, [IF_LIVE_VARIABLE]: "leave" } };
     const update = (): Promise<EngineRun> => this.run(["up", "--yes", "--skip-preview"], limits, Infinity);
-    // The state is read beside the update, to take no time. An operation that is pending before it still is afterwards.
+    // The state is read beside the update, to take no time. An operation that was pending before an update stays so.
     const [first, hadPending] = await Promise.all([update(), this.mayHavePendingOperations && this.isPending()]);
     let result = first;
     // The backend may never have had the stack, or a teardown or a sweep may have removed it.
@@ -180,7 +180,7 @@ export class Stack {
     return hasPendingOperations(output);
   }
 
-  /** A killed update leaves them. The update that has just ended went by the cloud, so they tell us nothing more. */
+  /** A killed update leaves pending operations. The update that has just succeeded read the cloud itself, so they can go. */
   private async clearPendingOperations(): Promise<void> {
     const args = ["refresh", "--yes", "--skip-preview", "--clear-pending-creates"];
     const { ok, output } = await this.runOnce(args, { seconds: SHORT_CALL_SECONDS });

@@ -105,7 +105,9 @@ export class Scan {
     if (owner && !this.attemptsWithVm.has(vm.id))
       this.attemptsWithVm.set(
         vm.id,
-        this.limitReads(() => observeAttempt(this.session, owner.lane, owner.attemptId, { listed: vm, skim: true })),
+        this.limitReads(() =>
+          observeAttempt(this.session, owner.lane, owner.attemptId, { listed: vm, verdictOnly: true }),
+        ),
       );
     return this.attemptsWithVm.get(vm.id);
   }

@@ -14,7 +14,7 @@ import {
 } from "node:fs";
 import { join } from "node:path";
 
-/** Records of format 1 and the Hub have neither. */
+/** A file's mode and time. Records of format 1, and copies on the Hub, have neither. */
 export interface Attributes {
   mode?: number;
   modifiedNs?: string;

@@ -20,7 +20,7 @@ export async function afterInterruption(
   const reason = last && classify(last).reason;
   if (!last?.spec || !isRetried(reason)) return request;
   const { guest } = last.spec;
-  // The same command, with the same --resume-from, asks for that work to go on, and not for it to start over.
+  // If the interrupted attempt had the same --resume-from, this is the same command again, and its work should go on.
   if (options.resumeFrom !== undefined && !guest.resumeFrom.includes(options.resumeFrom)) return request;
   const ended = `${last.attemptId} ended as ${reason}`;
   const isSame = last.spec.workloadDigest === workloadDigest(request) && last.spec.owner === request.owner;

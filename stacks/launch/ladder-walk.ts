@@ -32,10 +32,10 @@ interface TriedRung extends Problem {
   zone: string;
 }
 
-/** Updates that may fail, for a cause that the next one can find gone, before the launch does. */
-const SECOND_CHANCES = 3;
+/** How often an update is repeated after a passing failure, such as a lost race for the lease. */
+const MOST_REPEATS = 3;
 
-/** By the operation's code, which Google's provider leaves out of its message. */
+/** Why the VM could not be had. It goes by the insert's error code, which Google's provider leaves out of its message. */
 function capacityProblem(seen: Observation): Problem | undefined {
   const failure = seen.operations.find(({ operationType }) => operationType === "insert")?.error?.errors[0];
   if (failure?.code.startsWith("ZONE_RESOURCE_POOL_EXHAUSTED")) return { outcome: "stockout", detail: failure.message };
@@ -55,12 +55,12 @@ function lacksQuota({ machine, model, zone }: Rung, tried: TriedRung[]): boolean
 
 export class LadderWalk {
   private readonly tried: TriedRung[] = [];
-  /** Attempts that this command made. Taking one of them up after a failed update is still a dispatch. */
+  /** The attempts that this command made. Reconnecting to one of them after a failed update still counts as a dispatch. */
   private readonly made = new Map<string, LaunchOutcome>();
   private readonly digest: string;
   /** For what follows an update. Even an interrupted launch must find out, and say, whether there is a VM. */
   private readonly afterUpdate: Session;
-  private chances = SECOND_CHANCES;
+  private repeatsLeft = MOST_REPEATS;
   private spotNotice: boolean;
 
   constructor(
@@ -85,7 +85,7 @@ export class LadderWalk {
     }
   }
 
-  /** The provider cannot ask flex-start to queue, so the queue is ours: the ladder, again and again. */
+  /** The provider cannot ask flex-start to queue, so Lanes queues by walking the ladder again and again. */
   private async walkUntilQueueTimeout(): Promise<LaunchSummary> {
     const { options } = this.request;
     const { signal } = this.session;
@@ -164,20 +164,20 @@ export class LadderWalk {
     // The program ends a replay with an error, so that the update changes nothing.
     if (decision?.outcome === "replayed") return this.report(decision);
     const { error } = failure;
-    const mayRetry = (): boolean => this.chances-- > 0 && !this.session.signal?.aborted;
+    const mayRetry = (): boolean => this.repeatsLeft-- > 0 && !this.session.signal?.aborted;
     if (error.reason === "lane_contended" && mayRetry()) return this.tryRung(rung);
     if (!decision || error.reason === "lane_contended") throw error;
 
     const observed = await observeOne(session, request.lane, decision.attemptId).catch((cause: Error) => {
       throw unknownOutcome(decision.attemptId, `${error.message} Then a lookup failed: ${cause.message}.`);
     });
-    // Its launcher was our own program, whose process may outlast the engine by a moment.
+    // The lease names our own Pulumi program as the launcher. Its process may outlast the engine by a moment, but is done.
     const seen = { ...observed, launching: observed.launching && !this.made.has(decision.attemptId) };
     const verdict = classify(seen);
     if (verdict.stage === "pending") throw await this.stillWaiting(seen);
-    // A guest that has ended without a word on either channel never got as far as the workload.
+    // The workload may have begun if the VM is live, or if its guest reported any phase before it ended.
     if (!isFinal(verdict) || verdict.phase !== null) {
-      // The update failed, yet the VM came: the next one takes it up.
+      // The update failed, but the VM was made. The next update reconnects to it.
       if (mayRetry()) return this.tryRung(rung);
       throw unknownOutcome(decision.attemptId, error.message);
     }

@@ -39,7 +39,7 @@ async function launchOrReconnect(
   { code, resumesInterrupted = false }: TryContext,
 ): Promise<Omit<LaunchResult, "warnings">> {
   const asked = await resolveRequest(session, lane, session.options, code);
-  // The program decides for itself. Asking first keeps a refusal quick, and keeps it from leaving a stack behind.
+  // The Pulumi program makes this decision again. Making it here first keeps a refusal quick, and leaves no stack behind.
   const { view, decision, acknowledgedBefore } = await awaitDecision(session, asked);
   if (decision.action === "replay") return reportLaunch(session, decision.attempt, "replayed");
   const creating = decision.action === "create";
@@ -61,7 +61,7 @@ async function launchOrReconnect(
   const seconds = limitSeconds + Math.max(0, ...draining);
   const pending = { ...request, acknowledgedBefore, uploads: creating ? undefined : request.uploads };
   const result = await new LadderWalk(session, pending, stack, history, seconds).walk();
-  // A new attempt's claim has done this. An attempt that was joined answers the request just as well.
+  // A new attempt's claim has stored the request id. After a reconnect there was no claim, so it is stored here.
   const { requestId } = request.options;
   if (requestId && result.reason === "reconnected")
     await rememberRequest(despiteInterruption(session), lane, requestId, result.attempt_id);

@@ -47,8 +47,8 @@ export async function reportLaunch(context: Context, seen: Observation, outcome:
   const began = Boolean(latestStatus(seen)?.workloadStartedAt ?? verdict.ending?.workloadStarted);
   // A guest publishes its phase before it runs anything, and a stopped VM keeps its guest attributes.
   const stoppedBeforeBoot = isFinal(verdict) && verdict.phase === null && seen.instance !== undefined;
-  const neverWill = !began && (verdict.ending !== undefined || stoppedBeforeBoot);
-  if (neverWill) context.warn(`THE WORKLOAD DID NOT START: ${verdict.note}`, "workload_not_started");
+  const neverStarts = !began && (verdict.ending !== undefined || stoppedBeforeBoot);
+  if (neverStarts) context.warn(`THE WORKLOAD DID NOT START: ${verdict.note}`, "workload_not_started");
   if (reconnected) context.warn(reconnectNote(seen), "reconnected");
   context.say(`${spec.instanceName}: ${spec.machineType} (${spec.provisioningModel}) in ${spec.zone}, ${attemptId}`);
   context.say(`Code: ${describeCode(spec.guest.code)}`);
@@ -68,8 +68,8 @@ export async function reportLaunch(context: Context, seen: Observation, outcome:
     ...(reconnected ? { reconnect_note: reconnectNote(seen) } : {}),
     attempt_id: attemptId,
     phase: verdict.phase,
-    workload_started: neverWill ? false : began || null,
-    ...(neverWill ? { note: verdict.note } : {}),
+    workload_started: neverStarts ? false : began || null,
+    ...(neverStarts ? { note: verdict.note } : {}),
     instance_name: spec.instanceName,
     instance_status: seen.instance?.status ?? null,
     zone: spec.zone,

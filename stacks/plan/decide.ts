@@ -34,7 +34,7 @@ export async function decideGate(
   const open = lanes.filter(({ state }) => state === "gate");
   const isNamed = ({ planned }: LaneState): boolean =>
     name === undefined || [planned.name, planned.group].includes(name);
-  // With none open, the decided ones are taken, so that repeating a decision succeeds and changing it is refused.
+  // If no such gate is open, the decided ones are used. So repeating a decision succeeds, and changing it is refused.
   const decided = name === undefined ? [] : lanes.filter(isNamed).filter((lane) => lane.decision);
   const chosen = open.some(isNamed) ? open.filter(isNamed) : decided;
   if (chosen.length === 0 || (name === undefined && chosen.length > 1)) {
@@ -67,11 +67,11 @@ export async function decideGate(
   return planStatus(session, plan);
 }
 
-/** The mark comes first, so that no runner starts anything more. */
+/** The cancellation is stored first, so that no runner starts another lane meanwhile. */
 export async function cancelPlan(session: Session, plan: Plan): Promise<PlanResult> {
   await RECORD.planCancellation.write(session.cloud.bucket, plan, { at: epochSeconds() });
   const limit = pLimit(plan.maxParallel);
-  // By name, and not by the plan's own tries: a lane may have been edited since its VM was launched.
+  // Lanes are found by name, and not by the plan's request ids: a lane may have been edited since its VM was launched.
   const views = await Promise.all(plan.lanes.map(({ lane }) => limit(() => observeLane(session, lane))));
   const attempts = views
     .map(({ current }) => current)

@@ -136,7 +136,7 @@ export class PlanReader {
     if (open.length > 0)
       return { ...idle, state: open.every(({ state }) => MAY_STILL_SUCCEED.includes(state)) ? "waiting" : "skipped" };
     const settings = withNeeds(this.plan, planned, needs);
-    // Without the code, which moves on while a plan runs. A changed command, or new inputs, make it a new lane.
+    // The id leaves out the code, which may be edited while a plan runs. A changed command or new inputs give a new id.
     const requestId = `plan/${this.plan.name}/${workloadDigest({ options: settings.options, code: { kind: "empty" } })}`;
     const tries = await this.readTries(planned, requestId);
     const last = tries.at(-1);

@@ -1,6 +1,6 @@
 import { createReadStream, openSync, readFileSync, rmSync } from "node:fs";
 import { pipeline } from "node:stream/promises";
-import { bucketResource, demand } from "./access";
+import { bucketResource, demand } from "../access";
 import {
   ApiError,
   dispatch,
@@ -13,11 +13,11 @@ import {
   route,
   type Call,
   type Route,
-} from "./http";
-import type { ObjectEntry } from "./state";
-import { bucketNamed, bucketRoutes } from "./storage-buckets";
-import { QUANTUM, readMultipart, throttle, Upload } from "./storage-upload";
-import type { World } from "./world";
+} from "../http";
+import type { ObjectEntry } from "../state";
+import { bucketNamed, bucketRoutes } from "./buckets";
+import { QUANTUM, readMultipart, throttle, Upload } from "./upload";
+import type { World } from "../world";
 
 type Facts = Record<string, string | number | undefined>;
 

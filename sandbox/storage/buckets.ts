@@ -1,10 +1,10 @@
 import { z } from "zod";
-import { bucketResource, heldPermissions, policyAsOf, policyOf, policySchema, setPolicy } from "./access";
-import { BUCKET, PROJECT, PROJECT_NUMBER } from "./address";
-import { labelsSchema } from "./compute/rules";
-import { ApiError, forbidden, invalid, readJson, route, type Handler, type Route } from "./http";
-import type { BucketResource } from "./state";
-import type { World } from "./world";
+import { bucketResource, heldPermissions, policyAsOf, policyOf, policySchema, setPolicy } from "../access";
+import { BUCKET, PROJECT, PROJECT_NUMBER } from "../address";
+import { labelsSchema } from "../compute/rules";
+import { ApiError, forbidden, invalid, readJson, route, type Handler, type Route } from "../http";
+import type { BucketResource } from "../state";
+import type { World } from "../world";
 
 const newBucket = z.looseObject({
   name: z.string().regex(/^(?!goog|.*google)[a-z0-9][-a-z0-9_.]{1,61}[a-z0-9]$/),

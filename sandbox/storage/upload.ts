@@ -2,8 +2,8 @@ import { createHash, randomUUID } from "node:crypto";
 import { closeSync, openSync, writeFileSync, writevSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 import { z } from "zod";
-import { invalid, parse, readBody, type Call } from "./http";
-import type { World } from "./world";
+import { invalid, parse, readBody, type Call } from "../http";
+import type { World } from "../world";
 
 /** A resumable upload keeps only whole multiples of this until its last request. */
 export const QUANTUM = 256 * 1024;
