@@ -1,4 +1,4 @@
-"""Tells a checkpoint that the trainer has finished from one that it has not. docs/workloads.md states these rules."""
+"""Tells a checkpoint that the trainer has finished from one that it has not. docs/resuming.md states these rules."""
 
 import os
 from collections import defaultdict
