@@ -10,7 +10,9 @@ import { makeWheel, offline, TOOL_WHEELS, withImage } from "../support/python";
 import { scenario } from "../support/scenario";
 
 const toolWheel = (name) => readdirSync(TOOL_WHEELS).findLast((file) => file.startsWith(`${name}-`));
-const PINNED_UV = /^UV_VERSION = "(.*)"/m.exec(readFileSync(join(ROOT, "startup/guest/environment/python_tools.py"), "utf8"))[1];
+const PINNED_UV = /^UV_VERSION = "(.*)"/m.exec(
+  readFileSync(join(ROOT, "startup/guest/environment/python_tools.py"), "utf8"),
+)[1];
 
 /** The lines that a workload printed. It must succeed. */
 async function printed(rig, command, options = {}) {
@@ -129,7 +131,8 @@ describe("the workload's Python", () => {
       ">=3.8, <3.11.5": 11,
       ">=3.8, <4": 11,
     };
-    const script = "import sys; from guest.environment.python_env import *; print([*map(preferred_minor, sys.argv[1:])])";
+    const script =
+      "import sys; from guest.environment.python_env import *; print([*map(preferred_minor, sys.argv[1:])])";
     const output = execFileSync("python3", ["-B", "-c", script, ...Object.keys(cases)], { cwd: join(ROOT, "startup") });
     expect(JSON.parse(output)).to.deep.equal(Object.values(cases));
   });
