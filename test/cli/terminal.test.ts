@@ -25,24 +25,21 @@ describe("cost, and output for a terminal", () => {
       expect(a.usd.work).to.be.at.least(2).and.closeTo(a.attempts[0].seconds.work, 0.6);
       expect(usd.total).to.be.closeTo(a.usd.total + b.usd.total, 0.001);
 
-      const onTerminal = async (words) => {
+      const onTerminal = (words) => {
         const line = commandLine([process.execPath, CLI, ...words.split(" ")]);
-        return (
-          await start(
-            "python3",
-            ["-c", "import pty, sys; pty.spawn(['sh', '-c', 'stty cols 120 rows 40; ' + sys.argv[1]])", line],
-            { cwd: rig.cwd, env: rig.env },
-          )
-        ).stdout;
+        const script = "import pty, sys; pty.spawn(['sh', '-c', 'stty cols 120 rows 40; ' + sys.argv[1]])";
+        return start("python3", ["-c", script, line], { cwd: rig.cwd, env: rig.env });
       };
-      expect(await onTerminal("cost"))
+      expect((await onTerminal("cost")).stdout)
         .to.match(/│ +issue-7-a +│/)
         .and.not.include('"ok"');
-      await bootGuest(rig, "printf '\\033]0;title\\007epoch 1\\n'; sleep 600", { stack: "issue-9" });
+      const latch = rig.latch();
+      await bootGuest(rig, `printf '\\033]0;title\\007epoch 1\\n'; ${latch.wait}`, { stack: "issue-9" });
       await rig.logged("epoch", "issue-9");
-      expect(await onTerminal("wait --issue 9 --timeout 2s"))
-        .to.match(/[⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏] \d+s issue-9: workload/)
-        .and.not.include("\x1b]0;");
+      const waiting = onTerminal("wait --issue 9");
+      await waiting.printed(/[⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏] \d+s issue-9: workload/);
+      latch.open();
+      expect((await waiting).stdout).to.not.include("\x1b]0;");
     },
   );
 });

@@ -1,12 +1,10 @@
-import { once } from "node:events";
-import { createServer } from "node:http";
 import { expect } from "chai";
 import { scenario } from "../support/scenario";
 
 describe("Application Default Credentials", () => {
   scenario("are found by the bundled command, here from a metadata server, and asked for once", async (rig) => {
     const asked = [];
-    const metadata = createServer((request, response) => {
+    const metadata = await rig.serve((request, response) => {
       asked.push(request.url.split("?")[0]);
       const token = JSON.stringify({ access_token: rig.address.token, expires_in: 3600, token_type: "Bearer" });
       const isToken = request.url.includes("/token");
@@ -16,20 +14,15 @@ describe("Application Default Credentials", () => {
       });
       response.end(isToken ? token : "lanes-sandbox");
     });
-    await once(metadata.listen(0, "127.0.0.1"), "listening");
-    try {
-      const address = `127.0.0.1:${metadata.address().port}`;
-      const env = {
-        ...rig.asSeenFromAnotherMachine(),
-        GOOGLE_OAUTH_ACCESS_TOKEN: undefined,
-        METADATA_SERVER_DETECTION: "assume-present",
-        GCE_METADATA_HOST: address,
-        GCE_METADATA_IP: address,
-      };
-      expect(await rig.succeeds("list", [], { env })).to.deep.include({ ok: true, lanes: [] });
-      expect(asked.filter((path) => path.endsWith("/token"))).to.have.lengthOf(1);
-    } finally {
-      metadata.close();
-    }
+    const address = new URL(metadata).host;
+    const env = {
+      ...rig.asSeenFromAnotherMachine(),
+      GOOGLE_OAUTH_ACCESS_TOKEN: undefined,
+      METADATA_SERVER_DETECTION: "assume-present",
+      GCE_METADATA_HOST: address,
+      GCE_METADATA_IP: address,
+    };
+    expect(await rig.succeeds("list", [], { env })).to.deep.include({ ok: true, lanes: [] });
+    expect(asked.filter((path) => path.endsWith("/token"))).to.have.lengthOf(1);
   });
 });

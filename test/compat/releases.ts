@@ -78,10 +78,9 @@ export class Upgraded extends Client {
 }
 
 export function afterUpgrade(release: string, fixture: string, title: string, body: (user: Upgraded) => Promise<void>) {
-  scenario(title, async (rig) => {
+  scenario(title, { sandbox: false }, async (rig) => {
     // The same home as the rig's, so that it shows this sandbox after a failure, and stops it.
     const user = new Upgraded(join(release, fixture), rig.folder);
-    await user.json("sandbox stop");
     user.attempts = (await thaw(user, user.fixture)).attempts;
     await body(user);
   });

@@ -1,63 +1,13 @@
-import { execFile } from "node:child_process";
-import { once } from "node:events";
-import { chmodSync, existsSync, readFileSync } from "node:fs";
-import { createServer } from "node:http";
+import { chmodSync, mkdtempSync } from "node:fs";
 import { join } from "node:path";
-import { buffer } from "node:stream/consumers";
-import { promisify } from "node:util";
 import { expect } from "chai";
 import { runGuest } from "../support/guest";
 import { GIT_ENV, shell } from "../support/project";
-import { offline, pathWithLfs, withImage, withSandbox } from "../support/python";
+import { offline, onImage, pathWithLfs } from "../support/python";
 import { scenario } from "../support/scenario";
+import { gitHost } from "./git-host";
 
 const TOKEN = "token-of-the-lab";
-
-/** Git's own HTTP backend and an LFS server, over the bare repositories in `top`. Both demand the token. */
-async function gitHost(top) {
-  const server = createServer(async (request, response) => {
-    const body = await buffer(request);
-    if (request.headers.authorization !== `Basic ${btoa(`x-access-token:${TOKEN}`)}`)
-      return void response.writeHead(401, { "www-authenticate": 'Basic realm="git"' }).end();
-    const { origin, pathname, search } = new URL(request.url, `http://${request.headers.host}`);
-    const [, repository, lfs] = /^\/(.*)\/info\/lfs\/objects\/(.*)/.exec(pathname) ?? [];
-    const stored = (oid) => join(top, repository, "lfs/objects", oid.slice(0, 2), oid.slice(2, 4), oid);
-    if (lfs === "batch") {
-      const objects = JSON.parse(body).objects.map(({ oid, size }) =>
-        existsSync(stored(oid))
-          ? { oid, size, actions: { download: { href: `${origin}/${repository}/info/lfs/objects/${oid}` } } }
-          : { oid, size, error: { code: 404, message: "Object does not exist" } },
-      );
-      return void response
-        .writeHead(200, { "content-type": "application/vnd.git-lfs+json" })
-        .end(JSON.stringify({ objects }));
-    }
-    if (lfs) return void response.end(readFileSync(stored(lfs)));
-    const env = {
-      PATH: process.env.PATH,
-      GIT_PROJECT_ROOT: top,
-      GIT_HTTP_EXPORT_ALL: "1",
-      GIT_PROTOCOL: request.headers["git-protocol"],
-      HTTP_CONTENT_ENCODING: request.headers["content-encoding"],
-      PATH_INFO: pathname,
-      QUERY_STRING: search.slice(1),
-      REQUEST_METHOD: request.method,
-      CONTENT_TYPE: request.headers["content-type"],
-    };
-    const backend = promisify(execFile)("git", ["-c", "uploadpack.allowFilter=true", "http-backend"], {
-      env,
-      encoding: "buffer",
-    });
-    backend.child.stdin.end(body.length > 0 ? body : undefined);
-    const { stdout } = await backend;
-    const split = stdout.indexOf("\r\n\r\n");
-    const lines = stdout.subarray(0, split).toString().split("\r\n");
-    const { Status = "200", ...headers } = Object.fromEntries(lines.map((line) => line.split(": ")));
-    response.writeHead(parseInt(Status), headers).end(stdout.subarray(split + 4));
-  });
-  await once(server.listen(0, "127.0.0.1"), "listening");
-  return server;
-}
 
 /** `app` has `lib` by a relative URL, and that has `inner` by an SSH URL. Its branch `gaps` has things that are lost. */
 const REPOSITORIES = `
@@ -74,44 +24,46 @@ const REPOSITORIES = `
 
 describe("the VM has what the checkout has", () => {
   for (const hasLfs of [true, false]) {
-    scenario(`--repo brings submodules, LFS files and tags, ${hasLfs ? "with" : "without"} git-lfs`, async (outer) => {
-      shell(outer.cwd, REPOSITORIES);
-      const server = await gitHost(outer.cwd);
-      chmodSync(outer.write("bin/git-lfs", "#!/bin/sh\nexit 127\n"), 0o755);
-      const PATH = hasLfs ? pathWithLfs() : `${outer.cwd}/bin:${process.env.PATH}`;
-      try {
-        await withSandbox({ PATH }, async (rig) => {
-          // The launcher asks the server with a blocking call, which a server in this process could not answer.
-          const launch = (issue, flags, command) =>
-            rig.launch(
-              `--issue ${issue} --heartbeat 1s --repo http://127.0.0.1:${server.address().port}/app.git --secret GIT_TOKEN --env GIT_CONFIG_NOSYSTEM=1 --wait ${flags}`,
-              command,
-              { env: { GIT_TOKEN: TOKEN } },
-            );
-          const command =
-            "git describe --dirty; git status --short; cat w.bin; cd third*/lib; git describe; cat w.bin inner/w.bin";
-          const whole = (await launch(7, "--repo-branch main", command)).json;
-          const version = shell(join(outer.cwd, "app"), "git describe");
-          expect(whole).to.deep.include({
-            status: "done",
-            warnings: [],
-            log_tail_excerpt: `${version}weights of app\nv0.3\nweights of lib\nweights of inner`,
-          });
-          const gaps = (await launch(8, "--repo-branch gaps", "cat third*/lib/w.bin")).json;
-          expect(gaps).to.include({ status: "done", log_tail_excerpt: "weights of lib" });
-          expect(gaps.warnings.find(({ code }) => code === "clone_incomplete").note).to.include(
-            "LFS files, the submodule private",
+    const sandbox = (rig) => {
+      chmodSync(rig.write("../bin/git-lfs", "#!/bin/sh\nexit 127\n"), 0o755);
+      return { PATH: hasLfs ? pathWithLfs() : `${rig.folder}/bin:${process.env.PATH}` };
+    };
+    scenario(
+      `--repo brings submodules, LFS files and tags, ${hasLfs ? "with" : "without"} git-lfs`,
+      { sandbox },
+      async (rig) => {
+        const repositories = mkdtempSync(join(rig.folder, "repositories-"));
+        shell(repositories, REPOSITORIES);
+        const origin = await gitHost(rig, repositories, TOKEN);
+        // The launcher asks the server with a blocking call, which a server in this process could not answer.
+        const launch = (issue, flags, command) =>
+          rig.launch(
+            `--issue ${issue} --heartbeat 1s --repo ${origin}/app.git --secret GIT_TOKEN --env GIT_CONFIG_NOSYSTEM=1 --wait ${flags}`,
+            command,
+            { env: { GIT_TOKEN: TOKEN } },
           );
+        const command =
+          "git describe --dirty; git status --short; cat w.bin; cd third*/lib; git describe; cat w.bin inner/w.bin";
+        const whole = (await launch(7, "--repo-branch main", command)).json;
+        const version = shell(join(repositories, "app"), "git describe");
+        expect(whole).to.deep.include({
+          status: "done",
+          warnings: [],
+          log_tail_excerpt: `${version}weights of app\nv0.3\nweights of lib\nweights of inner`,
         });
-      } finally {
-        server.closeAllConnections();
-        server.close();
-      }
-    });
+        const gaps = (await launch(8, "--repo-branch gaps", "cat third*/lib/w.bin")).json;
+        expect(gaps).to.include({ status: "done", log_tail_excerpt: "weights of lib" });
+        expect(gaps.warnings.find(({ code }) => code === "clone_incomplete").note).to.include(
+          "LFS files, the submodule private",
+        );
+      },
+    );
   }
 
-  scenario("setuptools_scm gives the checkout's version, to sent code, a branch and a tag", (outer) =>
-    withImage(outer, offline(), async (rig) => {
+  scenario(
+    "setuptools_scm gives the checkout's version, to sent code, a branch and a tag",
+    onImage(() => offline()),
+    async (rig) => {
       const build =
         '[build-system]\nrequires = ["setuptools", "setuptools-scm"]\nbuild-backend = "setuptools.build_meta"';
       const repo = rig.checkout({
@@ -129,7 +81,7 @@ describe("the VM has what the checkout has", () => {
       );
       const later = `1.2.1.dev2+g${rig.git("rev-parse HEAD").slice(0, 9)}`;
       expect(versions).to.deep.equal([later, later, "1.2.0"]);
-    }),
+    },
   );
 
   scenario("a commit that a workload makes in a partial clone is still bundled", async (rig) => {

@@ -22,6 +22,6 @@ describe("npm start", () => {
     expect(readdirSync(join(rig.cwd, "errors/outputs/errors"))).to.have.length(4);
     const survivors = () =>
       spawnSync("bash", ["-c", 'grep -lsF "$0" /proc/[0-9]*/environ', TMPDIR], { encoding: "utf8" }).stdout;
-    await until("its processes to end", () => survivors() === "", 5);
+    await until("its processes to end", () => survivors() === "");
   });
 });

@@ -7,7 +7,7 @@ import { scenario } from "../support/scenario";
 const mutations = (rig) =>
   rig.events().filter(({ event }) => ["insert", "delete", "poweroff", "set-metadata"].includes(event));
 
-describe("a lane's life, through the CLI and the real engine", () => {
+describe("a lane from launch to teardown, through the CLI and the real engine", () => {
   scenario("two lanes of one issue run at once, and every command finds them", async (rig) => {
     rig.checkout({ "README.md": "code" });
     rig.git(`worktree add -q -b other ${rig.folder}/worktree`);
@@ -138,8 +138,8 @@ describe("a lane's life, through the CLI and the real engine", () => {
       current_phase: "workload_done",
       instance_status: "RUNNING",
     });
-    const [zombie] = (await rig.succeeds("audit")).records;
-    expect(zombie).to.include({
+    const [finished] = (await rig.succeeds("audit")).records;
+    expect(finished).to.include({
       name: "eps-issue-7",
       status: "RUNNING",
       phase: "done",

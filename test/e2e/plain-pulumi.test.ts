@@ -11,7 +11,7 @@ async function newStack(rig, stack, command) {
 }
 
 describe("plain Pulumi, with no lanes command", () => {
-  scenario("init, config, preview, up, up again, output, ls and destroy", async (rig) => {
+  scenario("up creates a lane, reconnects to it and refuses another workload, and destroy cancels it", async (rig) => {
     await rig.pulumi.succeeds("stack init issue-7-gpu");
     await rig.pulumi.succeeds("config set workloadCmd", ['echo "started $GREETING"; sleep 600']);
     await rig.pulumi.succeeds("config set intent lora-7b");
@@ -65,7 +65,7 @@ describe("plain Pulumi, with no lanes command", () => {
   scenario("up replaces a finished VM that is RUNNING, and the CLI tears the lane down", async (rig) => {
     await rig.fault("deny-self-delete");
     await rig.fault("ignore-poweroff");
-    const zombie = await bootGuest(rig, "touch new");
+    const finished = await bootGuest(rig, "touch new");
     await rig.event("poweroff-ignored");
     await newStack(rig, "issue-7", "touch new");
     await rig.pulumi.succeeds("up --yes --skip-preview");
@@ -75,7 +75,7 @@ describe("plain Pulumi, with no lanes command", () => {
       attempt_id: outputs(rig, "issue-7").attemptId,
     });
     expect(await rig.succeeds("finalize --issue 7")).to.include({ stack_removed: true });
-    expect(rig.events("delete")[0].id).to.equal(zombie.id);
+    expect(rig.events("delete")[0].id).to.equal(finished.id);
     expect([...rig.pulumi.stacks(), ...(await rig.compute.listInstances())]).to.be.empty;
   });
 
@@ -85,7 +85,7 @@ describe("plain Pulumi, with no lanes command", () => {
     await rig.launched("--issue 7", `${latch.wait}; head -c 900000 /dev/urandom > big; ${gate}`);
     await rig.fault("store-slow", { "bytes-per-second": 60_000 });
     latch.open();
-    await rig.pollUntil("saving", ({ phase }) => phase === "saving");
+    await rig.event("attribute", ({ key }) => key === "eps/persist");
     await rig.pulumi.succeeds("destroy --yes --skip-preview --remove -s issue-7");
     const order = rig.events().map(({ event, name }) => (event === "object" ? name.split("/").at(-1) : event));
     for (const name of ["issue-7-epm_gate-1.json", "big", "result.json"])

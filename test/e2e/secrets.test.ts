@@ -1,12 +1,10 @@
 import { execFileSync, spawnSync } from "node:child_process";
-import { once } from "node:events";
 import { readFileSync } from "node:fs";
-import { createServer } from "node:http";
 import { join } from "node:path";
-import { buffer } from "node:stream/consumers";
 import { expect } from "chai";
 import { bootGuest, runGuest, sentinel } from "../support/guest";
 import { scenario } from "../support/scenario";
+import { gitHost } from "./git-host";
 
 const PLANTED = "planted-9f8e7d6c5b4a";
 
@@ -15,34 +13,6 @@ function filesHolding(value, ...paths) {
   return spawnSync("grep", ["-rlF", ...forms, ...paths], { encoding: "utf8" })
     .stdout.split("\n")
     .filter(Boolean);
-}
-
-/** Serves the repositories in `root` over HTTP to those who give `token`. */
-async function privateGitServer(root, token) {
-  const server = createServer(async (request, response) => {
-    if (request.headers.authorization !== `Basic ${btoa(`x-access-token:${token}`)}`) {
-      return void response.writeHead(401, { "www-authenticate": "Basic" }).end();
-    }
-    const [path, query] = request.url.split("?");
-    const variables = {
-      GIT_PROJECT_ROOT: root,
-      GIT_HTTP_EXPORT_ALL: "1",
-      PATH_INFO: path,
-      QUERY_STRING: query ?? "",
-      REQUEST_METHOD: request.method,
-    };
-    const env = {
-      PATH: process.env.PATH,
-      ...variables,
-      CONTENT_TYPE: request.headers["content-type"],
-      GIT_PROTOCOL: request.headers["git-protocol"],
-    };
-    const reply = execFileSync("git", ["http-backend"], { env, input: await buffer(request) });
-    const type = /Content-Type: (.*)\r/.exec(reply.toString())[1];
-    response.writeHead(200, { "content-type": type }).end(reply.subarray(reply.indexOf("\r\n\r\n") + 4));
-  });
-  await once(server.listen(0, "127.0.0.1"), "listening");
-  return server;
 }
 
 describe("secrets", () => {
@@ -117,17 +87,13 @@ describe("secrets", () => {
 
   scenario("a private repository's token reaches neither arguments nor .git/config", async (rig) => {
     rig.checkout({ "run.sh": "git ls-remote origin main | wc -l; grep -rc planted .git/config || true" });
-    const server = await privateGitServer(rig.folder, PLANTED);
-    try {
-      const flags = `--issue 7 --wait --repo http://127.0.0.1:${server.address().port}/remote.git`;
-      expect((await rig.launch(flags, "bash run.sh")).json).to.include({ ok: false, reason: "invalid_repo" });
-      const traced =
-        'bash run.sh; GIT_TRACE=$PWD/trace git ls-remote origin >/dev/null; grep -q password= trace; ! grep -F "$GIT_TOKEN" trace';
-      const verdict = await rig.launched(`${flags} --secret GIT_TOKEN`, traced, { env: { GIT_TOKEN: PLANTED } });
-      expect(verdict).to.include({ status: "done", log_tail_excerpt: "1\n0" });
-    } finally {
-      server.close();
-    }
+    const origin = await gitHost(rig, rig.folder, PLANTED);
+    const flags = `--issue 7 --wait --repo ${origin}/remote.git`;
+    expect((await rig.launch(flags, "bash run.sh")).json).to.include({ ok: false, reason: "invalid_repo" });
+    const traced =
+      'bash run.sh; GIT_TRACE=$PWD/trace git ls-remote origin >/dev/null; grep -q password= trace; ! grep -F "$GIT_TOKEN" trace';
+    const verdict = await rig.launched(`${flags} --secret GIT_TOKEN`, traced, { env: { GIT_TOKEN: PLANTED } });
+    expect(verdict).to.include({ status: "done", log_tail_excerpt: "1\n0" });
   });
 
   scenario("a secret that the guest cannot read fails the setup with status 78", async (rig) => {

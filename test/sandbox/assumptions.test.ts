@@ -44,7 +44,7 @@ describe("what Lanes assumes of the services", () => {
       .and.not.include("PRIVATE");
   });
 
-  scenario("zones, quota, accounts, buckets, secrets and snapshots", async (rig) => {
+  scenario("only a region's standard zones are used, and each kind of disk and GPU has its own quota", async (rig) => {
     const { options } = given(rig, { machineType: "g4-standard-48", region: "europe-west4" });
     const standard = ["a", "b", "c"].map((letter) => `europe-west4-${letter}`);
     const ladder = buildLadder(await withZones(rig.session, options));
@@ -58,17 +58,23 @@ describe("what Lanes assumes of the services", () => {
     expect((await quota({ intent: "cpu-small", bootDiskGb: 20 })).detail).to.include("needs 100 of SSD_TOTAL_GB");
     await rig.fault("report-quota", { metric: "HDB_TOTAL_GB", limit: 50 });
     expect((await quota({ machineType: "n4-standard-2" })).detail).to.include("needs 300 of HDB_TOTAL_GB");
+  });
 
+  scenario("init names a missing account and a bucket that it may not read", async (rig) => {
     const survey = (serviceAccount) =>
       refusal(findMissing(rig.session, { projectNumber: "1", serviceAccount, grants: false, disabled: [] }));
     expect(await survey("nobody@elsewhere.iam.gserviceaccount.com")).to.include("There is no service account");
     await rig.fault("store-error", { status: 403, who: "client", op: "read", count: 1 });
     expect(await survey("lanes-vm@lanes-sandbox.iam.gserviceaccount.com")).to.include("Name another with --bucket");
+  });
 
+  scenario("a secret that may not be replicated everywhere is kept in the lane's region", async (rig) => {
     await rig.fault("secret-error", { status: 400, count: 1 });
     await rig.session.cloud.secrets.put("confined", "value", {}, 600, "europe-west4");
     expect(rig.events("secret")[0].replication.userManaged.replicas).to.deep.equal([{ location: "europe-west4" }]);
+  });
 
+  scenario("a disk takes no more than six snapshots at a time", async (rig) => {
     const disk = { zone: "us-central1-a", name: "probe" };
     const url = `${rig.session.env.LANES_COMPUTE_ENDPOINT}/projects/lanes-sandbox/zones/${disk.zone}/disks`;
     await rig.session.cloud.credentials.send({ method: "POST", url, json: { name: disk.name } });

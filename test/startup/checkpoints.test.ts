@@ -1,12 +1,12 @@
 import { join } from "node:path";
 import { expect } from "chai";
 import { bootGuest, runGuest } from "../support/guest";
-import { ROOT } from "../support/processes";
+import { PROGRAMS } from "../support/processes";
 import { scenario } from "../support/scenario";
 import { until } from "../support/until";
 
-const TRAINER = join(ROOT, "test/support/trainer.py");
-const LAUNCHER = join(ROOT, "test/support/launcher.py");
+const TRAINER = join(PROGRAMS, "trainer.py");
+const LAUNCHER = join(PROGRAMS, "launcher.py");
 const SPOT = { checkpoint: "ckpt", provisioningModel: "SPOT" };
 const codes = ({ warnings }) => warnings.map(({ code }) => code);
 const snapshotted = (rig) => rig.pollUntil("a snapshot", ({ checkpoint_at }) => checkpoint_at);
@@ -113,8 +113,12 @@ describe("checkpoints", () => {
 
   scenario("a rescue brings the newest finished checkpoint into the snapshot, and no torn one", async (rig) => {
     await rig.fault("store-error", { status: 403, path: "checkpoint-2" });
-    const command = `${numbered(1)}; sleep 3; ${numbered(2)}; mkdir ckpt/checkpoint-3; echo 3 > ckpt/checkpoint-3/model; exit 1`;
-    const verdict = await runGuest(rig, command, { ...SPOT, checkpointInterval: "1s" });
+    const latch = rig.latch();
+    const command = `${numbered(1)}; ${latch.wait}; ${numbered(2)}; mkdir ckpt/checkpoint-3; echo 3 > ckpt/checkpoint-3/model; exit 1`;
+    await bootGuest(rig, command, { ...SPOT, checkpointInterval: "1s" });
+    await snapshotted(rig);
+    latch.open();
+    const verdict = await rig.ended();
     expect([verdict.persist, codes(verdict).includes("checkpoint_not_copied")]).to.deep.equal(["failed_uploads", true]);
     await rig.fault("clear");
     expect(codes(await rig.succeeds("rescue --issue 7"))).to.deep.equal(["checkpoint_unfinished"]);

@@ -4,33 +4,21 @@ import { join } from "node:path";
 import { expect } from "chai";
 import { checkpointSchema } from "../../startup/contract/reports";
 import { bootGuest, runGuest } from "../support/guest";
-import { ROOT } from "../support/processes";
-import { Rig } from "../support/rig";
+import { PROGRAMS, ROOT } from "../support/processes";
 import { scenario } from "../support/scenario";
 
-/** A sandbox whose guests find these programs first. Each may log its calls in the file `calls` beside it. */
-function withPrograms(title: string, programs, body: (rig: Rig, calls: () => string) => Promise<void>, env = {}) {
-  scenario(title, async (outer) => {
-    for (const [name, script] of Object.entries(programs)) chmodSync(outer.write(`bin/${name}`, script), 0o755);
-    const rig = await Rig.create({ PATH: `${outer.cwd}/bin:${process.env.PATH}`, ...env });
-    try {
-      await body(rig, () => rig.readIfThere(join(outer.cwd, "bin/calls")) ?? "");
-    } catch (error) {
-      error.stack += `\n${rig.diagnostics()}`;
-      throw error;
-    } finally {
-      await rig.dispose();
-    }
-  });
-}
-
-function withDocker(title: string, body: (rig: Rig, calls: () => string) => Promise<void>) {
-  const docker = readFileSync(join(__dirname, "../support/docker.sh"));
-  withPrograms(title, { docker }, async (rig, calls) => {
-    if (rig.address.isolated) await body(rig, calls);
-    else console.log(`      not run, because its stand-in for Docker needs namespaces: ${title}`);
-  });
-}
+/** Starts a sandbox whose guests find these programs first. Each may log its calls in the file `calls` beside it. */
+const withPrograms =
+  (programs, env = {}) =>
+  (rig) => {
+    for (const [name, script] of Object.entries(programs)) chmodSync(rig.write(`../bin/${name}`, script), 0o755);
+    return { PATH: `${rig.folder}/bin:${process.env.PATH}`, ...env };
+  };
+const calls = (rig) => rig.readIfThere(join(rig.folder, "bin/calls")) ?? "";
+const WITH_DOCKER = {
+  needsNamespaces: true,
+  sandbox: withPrograms({ docker: readFileSync(join(PROGRAMS, "docker.sh")) }),
+};
 
 function python(code: string, ...args: string[]) {
   const env = { ...process.env, PYTHONPATH: join(ROOT, "startup") };
@@ -38,7 +26,7 @@ function python(code: string, ...args: string[]) {
 }
 
 describe("containers", () => {
-  withDocker("runs setup and the command in the image's environment, with the GPUs", async (rig, calls) => {
+  scenario("runs setup and the command in the image's environment, with the GPUs", WITH_DOCKER, async (rig) => {
     rig.session.env.API_KEY = "planted-value";
     const setupCmd = `echo a; echo "$IN_IMAGE" >/dev/stderr; mkdir -p .venv/bin; ln -s /bin/true .venv/bin/python`;
     const command = `echo "\${#API_KEY} $HF_HOME $PYTHONPATH"; command -v python >/dev/stderr
@@ -53,12 +41,12 @@ describe("containers", () => {
     const root = "/workspace/eps-issue-7";
     expect(fetched.read("setup.log")).to.equal("a\nyes\n");
     expect(fetched.read("workload.log")).to.equal(`13 /baked ${root}:/app\n${root}/.venv/bin/python\n`);
-    expect(calls())
+    expect(calls(rig))
       .to.match(/^run .*--gpus all .*lab\/train:1 /m)
       .and.not.include("planted-value");
   });
 
-  withDocker("saves outputs from any path in the container, and restores them on a resume", async (rig) => {
+  scenario("saves outputs from any path in the container, and restores them on a resume", WITH_DOCKER, async (rig) => {
     const written = {
       "/out/a.pt": "/out/a.pt",
       "/result.json": "/result.json",
@@ -85,7 +73,7 @@ describe("containers", () => {
     expect((await rig.fetch()).read("workload.log")).to.equal(`${Object.values(written).join("\n")}\n`);
   });
 
-  withDocker("resumes from a save on SIGTERM, in a folder where the image has files", async (rig) => {
+  scenario("resumes from a save on SIGTERM, in a folder where the image has files", WITH_DOCKER, async (rig) => {
     const options = { container: "lab/cpu", checkpoint: "/ckpt" };
     const save = "cp -a /ckpt /new; echo 42 >/new/step; rm -r /ckpt; mv /new /ckpt; exit 0";
     const { attemptId, record } = await bootGuest(rig, `trap '${save}' TERM; echo begun; sleep 600 & wait`, options);
@@ -98,7 +86,7 @@ describe("containers", () => {
     expect(resumed).to.include({ status: "done", log_tail_excerpt: "of the image\n42" });
   });
 
-  withDocker("a later boot saves the container's files, or names them and keeps the disk", async (rig) => {
+  scenario("a later boot saves the container's files, or names them and keeps the disk", WITH_DOCKER, async (rig) => {
     const options = { container: "lab/cpu", output: "/result.json" };
     const lanes = { "issue-7": "true", "issue-8": "mv /workspace/.cache/docker /workspace/.cache/moved" };
     await Promise.all(
@@ -119,28 +107,37 @@ describe("containers", () => {
   for (const namespaces of ["1", "0"]) {
     const logCall = '#!/bin/sh\necho "${0##*/} $*" >>"${0%/*}/calls"\n';
     const docker = `#!/bin/sh\necho "Cannot connect to $DOCKER_HOST" >&2; exit 1\n`;
-    withPrograms(
-      `a rehearsal ${namespaces === "1" ? "with" : "without"} namespaces says that it has no Docker, and installs nothing`,
+    const sandbox = withPrograms(
       { docker, "apt-get": logCall, "systemd-run": logCall },
-      async (rig, calls) => {
+      { LANES_SANDBOX_NAMESPACES: namespaces },
+    );
+    scenario(
+      `a rehearsal ${namespaces === "1" ? "with" : "without"} namespaces says that it has no Docker, and installs nothing`,
+      { sandbox, needsNamespaces: namespaces === "1" },
+      async (rig) => {
         const { reason, note } = await runGuest(rig, "true", { container: "lab/train:1" });
         expect(reason).to.equal("setup_failed");
         expect(note).to.match(/sandbox must do without --container .*Cannot connect to unix:.*\/run\/docker\.sock/);
-        expect(calls()).to.equal("");
+        expect(calls(rig)).to.equal("");
         expect(rig.serial()).not.to.match(/upgrade|could not add a unit/);
       },
-      { LANES_SANDBOX_NAMESPACES: namespaces },
     );
   }
 
-  scenario("passes each of NVIDIA's device nodes, and none on a machine without GPUs", async (rig) => {
-    const nodes = ["nvidia-caps/nvidia-cap1", "nvidia-uvm", "nvidia0", "nvidiactl"].map((name) => rig.write(name, ""));
-    rig.write("null", "");
-    const code = "import sys, pathlib; from guest.environment.container import gpu_flags";
-    const flags = (gpus) => python(`${code}; print(*gpu_flags(${gpus}, pathlib.Path(sys.argv[1])))`, rig.cwd);
-    expect(flags(1).split(" ")).to.deep.equal(["--gpus", "all", ...nodes.map((node) => `--device=${node}`)]);
-    expect(flags(0)).to.equal("");
-  });
+  scenario(
+    "passes each of NVIDIA's device nodes, and none on a machine without GPUs",
+    { sandbox: false },
+    async (rig) => {
+      const nodes = ["nvidia-caps/nvidia-cap1", "nvidia-uvm", "nvidia0", "nvidiactl"].map((name) =>
+        rig.write(name, ""),
+      );
+      rig.write("null", "");
+      const code = "import sys, pathlib; from guest.environment.container import gpu_flags";
+      const flags = (gpus) => python(`${code}; print(*gpu_flags(${gpus}, pathlib.Path(sys.argv[1])))`, rig.cwd);
+      expect(flags(1).split(" ")).to.deep.equal(["--gpus", "all", ...nodes.map((node) => `--device=${node}`)]);
+      expect(flags(0)).to.equal("");
+    },
+  );
 
   it("finds the layers of an overlay that was mounted by relative paths", () => {
     const code = `import sys, pathlib; from guest.machine.mounts import layers, parse

@@ -1,6 +1,4 @@
-import { once } from "node:events";
 import { readFileSync } from "node:fs";
-import { createServer } from "node:http";
 import { join } from "node:path";
 import { expect } from "chai";
 import { bootGuest, runGuest, sentinel } from "../support/guest";
@@ -31,115 +29,141 @@ function ending(title, command, expected, options = {}) {
 }
 
 describe("every ending has its reason, a saved record and no VM", () => {
-  ending("a crash", "exit 3", {
+  ending("a crash is workload_failed, with its exit code", "exit 3", {
     status: "dead",
     reason: "workload_failed",
     exit_code: 3,
     current_phase: "terminal_workload_failed",
   });
-  ending("a failed first half of a && b", "false && true", {
+  ending("a failed first half of a && b fails the workload", "false && true", {
     status: "dead",
     reason: "workload_failed",
     exit_code: 1,
   });
-  ending("a crash after [phase=done] and a gate", `echo [phase=done]; ${sentinel("g-1", { gate: "g" })}; exit 1`, {
+  ending(
+    "a crash after [phase=done] and a gate is still a crash",
+    `echo [phase=done]; ${sentinel("g-1", { gate: "g" })}; exit 1`,
+    {
+      status: "dead",
+      reason: "workload_failed",
+      gate: null,
+    },
+  );
+  ending("death by a signal is killed_by_signal", "kill -PIPE $$", {
     status: "dead",
-    reason: "workload_failed",
-    gate: null,
+    reason: "killed_by_signal",
+    exit_code: 141,
   });
-  ending("death by signal", "kill -PIPE $$", { status: "dead", reason: "killed_by_signal", exit_code: 141 });
-  ending("an OOM kill that the shell hides", 'echo "oom_kill 1" > "$LANES_GUEST_OOM_COUNTER"', {
+  ending("an OOM kill that the shell hides is still found", 'echo "oom_kill 1" > "$LANES_GUEST_OOM_COUNTER"', {
     status: "dead",
     reason: "oom_killed",
     exit_code: 137,
   });
-  ending("a crash after the deliverables", 'touch "$EPS_DELIVERABLES_OK_PATH"; exit 134', {
+  ending("a crash after the deliverables counts as done", 'touch "$EPS_DELIVERABLES_OK_PATH"; exit 134', {
     status: "done",
     reason: "failed_after_deliverables",
     exit_code: 134,
     current_phase: "workload_done_finalize_failed",
   });
   ending(
-    "a declared output that is not there",
+    "a declared output that is not there fails the lane",
     "true",
     { status: "dead", reason: "missing_outputs" },
     { output: ["partial", "model/*.bin"] },
   );
-  ending("a detached driver that succeeds", `rm partial; ${DETACH("sleep 7; echo partial > partial")}`, {
+  ending("a detached driver that succeeds is waited for", `rm partial; ${DETACH("sleep 7; echo partial > partial")}`, {
     status: "done",
     reason: "detached_driver",
   });
-  ending("a driver that stops its own server", `(${DETACH("sleep 600")}); sleep 1; kill $(cat ../logs/driver.pid)`, {
-    status: "done",
-    exit_code: 0,
-    reason: "detached_driver",
-  });
-  ending("a detached driver that is killed", DETACH("sleep 3; kill $$"), {
+  ending(
+    "a driver that stops its own server has not failed",
+    `(${DETACH("sleep 600")}); sleep 1; kill $(cat ../logs/driver.pid)`,
+    {
+      status: "done",
+      exit_code: 0,
+      reason: "detached_driver",
+    },
+  );
+  ending("a detached driver that is killed fails the lane", DETACH("sleep 3; kill $$"), {
     status: "dead",
     reason: "detached_driver_failed",
     exit_code: 143,
   });
-  ending("a detached driver that fails", DETACH("sleep 1; exit 9"), {
+  ending("a detached driver that fails gives the lane its exit code", DETACH("sleep 1; exit 9"), {
     status: "dead",
     reason: "detached_driver_failed",
     exit_code: 9,
   });
   ending(
-    "a monitoring loop left behind",
+    "a monitoring loop left behind is stopped",
     "while sleep 0.3; do head -c 9999 /dev/zero > ../gpu.csv; done &",
     { status: "done", reason: "leftovers_stopped" },
     { linger: "6s" },
   );
-  ending("an idle process left behind", "setsid sleep 600 &", { status: "done", reason: "leftovers_stopped" });
-  ending("a server that setup started", "true", { status: "done", reason: "completed" }, { setupCmd: "sleep 600 &" });
+  ending("an idle process left behind is stopped", "setsid sleep 600 &", {
+    status: "done",
+    reason: "leftovers_stopped",
+  });
   ending(
-    "lingering after [phase=done]",
+    "a server that setup started does not hold up the end",
+    "true",
+    { status: "done", reason: "completed" },
+    { setupCmd: "sleep 600 &" },
+  );
+  ending(
+    "a workload that lingers after [phase=done] is stopped, and is done",
     "echo [phase=done]; sleep 600",
     { status: "done", reason: "lingered" },
     { linger: "2s" },
   );
   ending(
-    "lingering at a gate",
+    "a workload that lingers at a gate is stopped, and keeps its gate",
     `${sentinel("g-1", { gate: "review" })}; sleep 600`,
     { status: "gate", gate: "review", reason: "lingered" },
     { linger: "2s" },
   );
   ending(
-    "no linger with the keepalive file",
+    "a workload with the keepalive file may run on after [phase=done]",
     'touch "$EPS_DONE_KEEPALIVE_PATH"; echo [phase=done]; sleep 6',
     { reason: "completed" },
     { linger: "2s" },
   );
   ending(
-    "no linger after a [phase=done] that is not one",
+    "a [phase=done] with a failure or a skip beside it does not stop the workload",
     "echo [phase=done] rc=1; echo [phase=done] skipped; sleep 6",
     { reason: "completed" },
     { linger: "2s" },
   );
   ending(
-    "no linger while the disk is busy",
+    "a workload that still writes to the disk may run on after [phase=done]",
     "echo [phase=done]; for i in {1..20}; do head -c 99999 /dev/zero > tmp; sleep 0.3; done",
     { reason: "completed" },
     { linger: "3s" },
   );
-  ending("a killed supervisor", "kill -KILL $PPID; sleep 600", { status: "dead", reason: "supervisor_killed" });
+  ending("a killed supervisor is replaced by one that saves", "kill -KILL $PPID; sleep 600", {
+    status: "dead",
+    reason: "supervisor_killed",
+  });
   ending(
-    "a killed supervisor and entry script",
+    "the save happens even if the entry script is killed with the supervisor",
     "kill -KILL $(cut -d' ' -f2 $LANES_GUEST_ROOT/run/lanes/entry) $PPID; sleep 600",
     { reason: "supervisor_killed" },
   );
-  ending("a frozen supervisor", "sleep 2; kill -STOP $PPID; sleep 600", {
+  ending("a frozen supervisor is killed, and replaced by one that saves", "sleep 2; kill -STOP $PPID; sleep 600", {
     status: "dead",
     reason: "supervisor_frozen",
     phase: "wedged",
   });
-  ending("a workload that powers the machine off", "shutdown -h now; sleep 600", {
+  ending("a workload that powers the machine off is shut_down", "shutdown -h now; sleep 600", {
     status: "dead",
     reason: "shut_down",
   });
-  ending("a workload that reboots the machine", "reboot; sleep 600", { status: "dead", reason: "rebooted" });
+  ending("a workload that reboots the machine is not run again", "reboot; sleep 600", {
+    status: "dead",
+    reason: "rebooted",
+  });
   ending(
-    "GPUs that were never used, with --idle-gpu-limit",
+    "GPUs that were never used end the lane at --idle-gpu-limit",
     "while sleep 1; do echo waiting; done",
     { reason: "idle_gpu" },
     { intent: "eval", idleGpuLimit: "3s" },
@@ -157,18 +181,19 @@ describe("every ending has its reason, a saved record and no VM", () => {
   });
 
   scenario("by default, idle GPUs end a lane only once they were used and the log is idle too", async (rig) => {
-    const [unused, logging] = [rig.latch("unused"), rig.latch("logging")];
-    const command = `${WORK}; ${unused.wait}; ${USE_GPU(90)}; (while sleep 0.5; do echo step; done) & sleep 3; ${USE_GPU(0)}; ${logging.wait}; kill $!; sleep 600`;
+    const [unused, used, logging] = ["unused", "used", "logging"].map((name) => rig.latch(name));
+    const command = `${WORK}; ${unused.wait}; ${USE_GPU(90)}; (while sleep 0.5; do echo step; done) & ${used.wait}; ${USE_GPU(0)}; ${logging.wait}; kill $!; sleep 600`;
     await bootGuest(rig, command, { intent: "eval", alter: (guest) => (guest.seconds.idleGpu = 4) });
     await rig.pollUntil("unused GPUs", (result) => result.status === "running" && result.gpu_idle_sec > 6);
     unused.open();
     await rig.pollUntil("use", (result) => result.gpu_idle_sec < 3);
+    used.open();
     await rig.pollUntil("idle GPUs and a busy log", (result) => result.status === "running" && result.gpu_idle_sec > 6);
     logging.open();
     await expectSaved(rig, { reason: "idle_gpu" });
   });
 
-  scenario("the run limit, early enough to save", async (rig) => {
+  scenario("the run limit ends a workload early enough to save", async (rig) => {
     await bootGuest(rig, `${WORK}; sleep 600`, { maxRunDuration: "30s" });
     await expectSaved(rig, { status: "dead", reason: "run_limit" });
     expect(rig.events("poweroff")[0].cause).to.not.equal("run-limit");
@@ -201,7 +226,7 @@ describe("every ending has its reason, a saved record and no VM", () => {
     expect((await rig.fetch()).read("outputs/partial")).to.equal("partial\n");
   });
 
-  scenario("deletion from outside", async (rig) => {
+  scenario("a VM that is deleted from outside saves first", async (rig) => {
     const vm = await bootGuest(rig, `${WORK}; sleep 600`);
     await rig.logged("begun");
     await rig.compute.deleteInstance(vm);
@@ -235,13 +260,15 @@ describe("every ending has its reason, a saved record and no VM", () => {
     expect(readFileSync(join(rig.folder, "runs"), "utf8")).to.equal("once\n");
   });
 
-  scenario("a full disk", async (rig) => {
-    if (!rig.address.isolated)
-      return expect(await rig.fault("small-disk", { bytes: 8 << 20 }).catch(String)).to.include("needs namespaces");
-    await rig.fault("small-disk", { bytes: 8 << 20 });
-    await bootGuest(rig, `${WORK}; cat /dev/zero > filler`);
-    await expectSaved(rig, { status: "dead", reason: "disk_full" });
-  });
+  scenario(
+    "a full disk is the reason, and does not keep the record from being saved",
+    { needsNamespaces: true },
+    async (rig) => {
+      await rig.fault("small-disk", { bytes: 8 << 20 });
+      await bootGuest(rig, `${WORK}; cat /dev/zero > filler`);
+      await expectSaved(rig, { status: "dead", reason: "disk_full" });
+    },
+  );
 
   scenario("a lost network: the VM powers off, and a rescue brings the reason", async (rig) => {
     await bootGuest(rig, `${WORK}; sleep 600`);
@@ -269,7 +296,7 @@ describe("every ending has its reason, a saved record and no VM", () => {
     expect((await rig.poll()).kept_disk.kind).to.equal("snapshot");
   });
 
-  scenario("a supervisor that dies before its first line", async (rig) => {
+  scenario("a supervisor that dies before its first line is reported, and its VM powers off", async (rig) => {
     await rig.fault("broken-python");
     expect(await runGuest(rig, "true")).to.include({
       status: "dead",
@@ -278,7 +305,7 @@ describe("every ending has its reason, a saved record and no VM", () => {
     });
   });
 
-  scenario("a failed setup, which is not tried again", async (rig) => {
+  scenario("a failed setup is reported with its log, and is not tried again", async (rig) => {
     const verdict = await runGuest(rig, "echo ran", { setupCmd: "echo no such package; exit 4" });
     expect(verdict).to.include({
       reason: "setup_failed",
@@ -290,7 +317,7 @@ describe("every ending has its reason, a saved record and no VM", () => {
     expect((await rig.lanes("logs --issue 7 --setup")).stdout).to.equal("no such package\n");
   });
 
-  scenario("a setup that hangs", async (rig) => {
+  scenario("a setup that hangs fails at --setup-timeout", async (rig) => {
     const verdict = await runGuest(rig, "true", { setupCmd: "sleep 600", setupTimeout: "2s" });
     expect(verdict).to.include({ reason: "setup_failed", persist: "ok" });
     expect(verdict.note).to.include("--setup-timeout");
@@ -298,23 +325,18 @@ describe("every ending has its reason, a saved record and no VM", () => {
 
   scenario("a setup's download is tried again, within a bound", async (rig) => {
     const requests = { "/flaky": 0, "/down": 0 };
-    const server = createServer((request, response) =>
+    const origin = await rig.serve((request, response) =>
       response.writeHead(++requests[request.url] > 2 && request.url === "/flaky" ? 200 : 503).end(),
     );
-    await once(server.listen(0, "127.0.0.1"), "listening");
     const download = (path) =>
-      `python3 -c 'import urllib.request as r; r.urlopen("http://127.0.0.1:${server.address().port}${path}")'; touch installed`;
-    try {
-      const [flaky, down] = await Promise.all([
-        runGuest(rig, "test -e installed", { setupCmd: download("/flaky") }),
-        runGuest(rig, "true", { stack: "issue-8", setupCmd: download("/down") }),
-      ]);
-      expect([flaky.reason, down.reason]).to.deep.equal(["completed", "setup_failed"]);
-      expect(requests).to.deep.equal({ "/flaky": 3, "/down": 4 });
-      expect((await rig.fetch()).has("outputs/installed")).to.be.false;
-    } finally {
-      server.close();
-    }
+      `python3 -c 'import urllib.request as r; r.urlopen("${origin}${path}")'; touch installed`;
+    const [flaky, down] = await Promise.all([
+      runGuest(rig, "test -e installed", { setupCmd: download("/flaky") }),
+      runGuest(rig, "true", { stack: "issue-8", setupCmd: download("/down") }),
+    ]);
+    expect([flaky.reason, down.reason]).to.deep.equal(["completed", "setup_failed"]);
+    expect(requests).to.deep.equal({ "/flaky": 3, "/down": 4 });
+    expect((await rig.fetch()).has("outputs/installed")).to.be.false;
   });
 
   scenario("commits that could not be pushed are bundled, and fail the lane", async (rig) => {

@@ -32,17 +32,19 @@ describe("the log", () => {
 
   scenario("stays whole when the workload reads, adds to, truncates or deletes $EPS_LOG_PATH", async (rig) => {
     const log = '"$EPS_LOG_PATH"';
+    // A write to the file may overtake earlier output, so each step waits until the supervisor has logged the one before.
+    const logged = (line) => `until grep -qx ${line} ../.lanes/*/workload.log; do sleep 0.1; done; sleep 0.5`;
     const steps = [
-      `echo 1; until grep -q 1 ${log}; do sleep 0.1; done`,
-      `echo 2; echo 3 >> ${log}; echo 4`,
-      `: > ${log}; echo 5`,
-      `echo 6 > ${log}`,
-      `rm ${log}; echo 7`,
-      `echo 8 >> ${log}`,
-      `exec > ${log}; echo 9; sleep 0.5; echo 10 >&2; sleep 0.5; echo 11`,
+      `echo 1; until grep -q 1 ${log}; do sleep 0.1; done; ${logged(1)}`,
+      `echo 2; echo 3 >> ${log}; echo 4; ${logged(4)}`,
+      `: > ${log}; echo 5; ${logged(5)}`,
+      `echo 6 > ${log}; ${logged(6)}`,
+      `rm ${log}; echo 7; ${logged(7)}`,
+      `echo 8 >> ${log}; ${logged(8)}`,
+      `exec > ${log}; echo 9; ${logged(9)}; echo 10 >&2; ${logged(10)}; echo 11; ${logged(11)}`,
       `rm -r "$(dirname ${log})"; echo 12`,
     ];
-    expect(await runGuest(rig, steps.join("; sleep 0.5; "))).to.include({ status: "done", persist: "ok" });
+    expect(await runGuest(rig, steps.join("; "))).to.include({ status: "done", persist: "ok" });
     expect(await read(rig)).to.equal(lines(12));
   });
 

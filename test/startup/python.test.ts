@@ -1,14 +1,13 @@
 import { execFileSync } from "node:child_process";
-import { once } from "node:events";
 import { readdirSync, readFileSync } from "node:fs";
-import { createServer } from "node:http";
 import { join } from "node:path";
 import { expect } from "chai";
 import { runGuest } from "../support/guest";
 import { ROOT } from "../support/processes";
-import { makeWheel, offline, TOOL_WHEELS, withImage } from "../support/python";
+import { makeWheel, offline, TOOL_WHEELS, onImage } from "../support/python";
 import { scenario } from "../support/scenario";
 
+const OFFLINE = onImage(() => offline());
 const toolWheel = (name) => readdirSync(TOOL_WHEELS).findLast((file) => file.startsWith(`${name}-`));
 const PINNED_UV = /^UV_VERSION = "(.*)"/m.exec(
   readFileSync(join(ROOT, "startup/guest/environment/python_tools.py"), "utf8"),
@@ -21,22 +20,34 @@ async function printed(rig, command, options = {}) {
   return verdict.log_tail_excerpt.split("\n");
 }
 
-describe("the workload's Python", () => {
-  scenario("a bare python is the image's, with its packages and scripts", (outer) =>
-    withImage(outer, {}, async (rig) => {
-      rig.write("train.py", "#!/usr/bin/env python\nimport torch; print(torch.VERSION)\n");
-      const command = 'python train.py; torchrun train.py; chmod +x train.py; ./train.py; echo "${VIRTUAL_ENV:-none}"';
-      expect(await printed(rig, command)).to.deep.equal(["1.0", "1.0", "1.0", "none"]);
-    }),
-  );
+/** Serves the tools' wheels to those who give its password. Returns the variables that make pip use it. */
+async function privateIndex(rig) {
+  const origin = await rig.serve(({ url, headers }, response) => {
+    const [, kind, name] = url.split("/");
+    if (headers.authorization !== `Basic ${btoa("lab:p@ss")}`) return void response.writeHead(401).end();
+    if (kind === "files") return void response.end(readFileSync(join(TOOL_WHEELS, name)));
+    response.writeHead(200, { "content-type": "text/html" });
+    response.end(`<!DOCTYPE html><a href="../../files/${toolWheel(name)}">${toolWheel(name)}</a>`);
+  });
+  return { PIP_INDEX_URL: `${origin.replace("//", "//lab:p%40ss@")}/simple`, PIP_FIND_LINKS: "" };
+}
 
-  scenario("--requirements adds to the image's packages, and setup and torchrun's workers see both", (outer) => {
-    const wheels = join(outer.folder, "wheels");
-    makeWheel(wheels, "torch", "2.0");
-    makeWheel(wheels, "trainer", "3.0", { requires: ["torch"] });
-    makeWheel(wheels, "metrics", "4.0");
-    makeWheel(wheels, "later", "5.0");
-    return withImage(outer, offline(wheels), async (rig) => {
+describe("the workload's Python", () => {
+  scenario("a bare python is the image's, with its packages and scripts", onImage(), async (rig) => {
+    rig.write("train.py", "#!/usr/bin/env python\nimport torch; print(torch.VERSION)\n");
+    const command = 'python train.py; torchrun train.py; chmod +x train.py; ./train.py; echo "${VIRTUAL_ENV:-none}"';
+    expect(await printed(rig, command)).to.deep.equal(["1.0", "1.0", "1.0", "none"]);
+  });
+
+  scenario(
+    "--requirements adds to the image's packages, and setup and torchrun's workers see both",
+    onImage((rig) => offline(join(rig.folder, "wheels"))),
+    async (rig) => {
+      const wheels = join(rig.folder, "wheels");
+      makeWheel(wheels, "torch", "2.0");
+      makeWheel(wheels, "trainer", "3.0", { requires: ["torch"] });
+      makeWheel(wheels, "metrics", "4.0");
+      makeWheel(wheels, "later", "5.0");
       rig.write("env/gpu reqs.txt", Buffer.from("\ufefftrainer\r\n-r base.txt\r\n-e .\r\n", "utf16le"));
       rig.write("env/base.txt", "\ufeff# é\r\nmetrics==4.0\r\n");
       rig.write("pyproject.toml", '[project]\nname = "own"\nversion = "1"\n');
@@ -50,66 +61,51 @@ describe("the workload's Python", () => {
       const command = 'python versions.py; torchrun versions.py; test "$VIRTUAL_ENV" = "$PWD/.venv"';
       const options = { requirements: "env/gpu reqs.txt", setupCmd: "python -c 'import trainer'; pip install later" };
       expect(await printed(rig, command, options)).to.deep.equal(Array(2).fill("1.0 3.0 4.0 own 5.0"));
-      const [lib] = readdirSync(join(outer.folder, "image/lib"));
-      expect(readdirSync(join(outer.folder, "image/lib", lib, "site-packages")).join()).to.not.match(/trainer|later/);
-    });
-  });
-
-  scenario("a requirement that cannot be met fails the setup, with pip's reason", (outer) =>
-    withImage(outer, offline(), async (rig) => {
-      rig.write("requirements.txt", "absent-package\n");
-      const verdict = await runGuest(rig, "true", { workdir: rig.cwd, requirements: "requirements.txt" });
-      expect(verdict.reason).to.equal("setup_failed");
-      expect(verdict.note).to.include("Installing the requirements").and.include("absent-package");
-    }),
+      const [lib] = readdirSync(join(rig.folder, "image/lib"));
+      expect(readdirSync(join(rig.folder, "image/lib", lib, "site-packages")).join()).to.not.match(/trainer|later/);
+    },
   );
 
-  scenario("a uv.lock is synced by the pinned uv, and so is an extra that setup asks for", (outer) => {
-    const wheels = join(outer.folder, "wheels");
-    makeWheel(wheels, "torch", "2.0");
-    makeWheel(wheels, "kernels", "6.0");
-    return withImage(outer, offline(), async (rig) => {
-      const python = join(outer.folder, "image/bin/python3");
-      const minor = execFileSync(python, ["-c", "import sys; print(sys.version_info.minor, end='')"]);
-      const project = [
-        `[project]\nname = "p"\nversion = "1"\nrequires-python = "==3.${minor}.*"\ndependencies = ["torch"]`,
-        'optional-dependencies = { gpu = ["kernels"] }',
-        `[tool.uv]\nno-index = true\nfind-links = ["${wheels}"]\n`,
-      ];
-      rig.write("pyproject.toml", project.join("\n"));
-      execFileSync(python, ["-m", "zipfile", "-e", join(TOOL_WHEELS, toolWheel("uv")), join(outer.folder, "uv")]);
-      const lock = `chmod +x "$0"/*.data/scripts/uv; "$0"/*.data/scripts/uv lock -q --offline --no-cache -p "$1"`;
-      execFileSync("sh", ["-c", lock, join(outer.folder, "uv"), python], { cwd: rig.cwd });
-      const [plain, extra] = await Promise.all([
-        printed(rig, "python -c 'import torch; print(torch.VERSION)'; uv --version"),
-        printed(rig, "python -c 'import kernels; print(kernels.VERSION)'", {
-          stack: "issue-8",
-          setupCmd: "uv sync --frozen --extra gpu",
-        }),
-      ]);
-      expect([plain[0], plain[1].split(" ")[1], ...extra]).to.deep.equal(["2.0", PINNED_UV, "6.0"]);
-    });
+  scenario("a requirement that cannot be met fails the setup, with pip's reason", OFFLINE, async (rig) => {
+    rig.write("requirements.txt", "absent-package\n");
+    const verdict = await runGuest(rig, "true", { workdir: rig.cwd, requirements: "requirements.txt" });
+    expect(verdict.reason).to.equal("setup_failed");
+    expect(verdict.note).to.include("Installing the requirements").and.include("absent-package");
   });
 
-  scenario("an image without pip gets pip and uv from the user's index, with its password", async (outer) => {
-    const server = createServer(({ url, headers }, response) => {
-      const [, kind, name] = url.split("/");
-      if (headers.authorization !== `Basic ${btoa("lab:p@ss")}`) return void response.writeHead(401).end();
-      if (kind === "files") return void response.end(readFileSync(join(TOOL_WHEELS, name)));
-      response.writeHead(200, { "content-type": "text/html" });
-      response.end(`<!DOCTYPE html><a href="../../files/${toolWheel(name)}">${toolWheel(name)}</a>`);
-    });
-    await once(server.listen(0, "127.0.0.1"), "listening");
-    const index = { PIP_INDEX_URL: `http://lab:p%40ss@127.0.0.1:${server.address().port}/simple`, PIP_FIND_LINKS: "" };
-    try {
-      await withImage(outer, index, async (rig) => {
-        const [version] = await printed(rig, "uv --version 2>/dev/null | cut -d' ' -f2");
-        expect(version).to.equal(PINNED_UV);
-      });
-    } finally {
-      server.close();
-    }
+  scenario("a uv.lock is synced by the pinned uv, and so is an extra that setup asks for", OFFLINE, async (rig) => {
+    const wheels = join(rig.folder, "wheels");
+    makeWheel(wheels, "torch", "2.0");
+    makeWheel(wheels, "kernels", "6.0");
+    const python = join(rig.folder, "image/bin/python3");
+    const minor = execFileSync(python, ["-c", "import sys; print(sys.version_info.minor, end='')"]);
+    const project = [
+      `[project]\nname = "p"\nversion = "1"\nrequires-python = "==3.${minor}.*"\ndependencies = ["torch"]`,
+      'optional-dependencies = { gpu = ["kernels"] }',
+      `[tool.uv]\nno-index = true\nfind-links = ["${wheels}"]\n`,
+    ];
+    rig.write("pyproject.toml", project.join("\n"));
+    execFileSync(python, ["-m", "zipfile", "-e", join(TOOL_WHEELS, toolWheel("uv")), join(rig.folder, "uv")]);
+    const lock = `chmod +x "$0"/*.data/scripts/uv; "$0"/*.data/scripts/uv lock -q --offline --no-cache -p "$1"`;
+    execFileSync("sh", ["-c", lock, join(rig.folder, "uv"), python], { cwd: rig.cwd });
+    const [plain, extra] = await Promise.all([
+      printed(rig, "python -c 'import torch; print(torch.VERSION)'; uv --version"),
+      printed(rig, "python -c 'import kernels; print(kernels.VERSION)'", {
+        stack: "issue-8",
+        setupCmd: "uv sync --frozen --extra gpu",
+      }),
+    ]);
+    expect([plain[0], plain[1].split(" ")[1], ...extra]).to.deep.equal(["2.0", PINNED_UV, "6.0"]);
   });
+
+  scenario(
+    "an image without pip gets pip and uv from the user's index, with its password",
+    onImage(privateIndex),
+    async (rig) => {
+      const [version] = await printed(rig, "uv --version 2>/dev/null | cut -d' ' -f2");
+      expect(version).to.equal(PINNED_UV);
+    },
+  );
 
   scenario("a .venv that setup makes leads PATH, even the user's own PATH", async (rig) => {
     const setupCmd = "python3 -m venv --without-pip --system-site-packages .venv";

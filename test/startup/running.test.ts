@@ -6,7 +6,6 @@ import { acknowledge } from "../../lanes/lifecycle/claim";
 import { RECORD } from "../../lanes/record/objects";
 import { guestMetadata } from "../../startup/script";
 import { bootGuest, insertBody, metadataItems, runGuest, sentinel } from "../support/guest";
-import { Rig } from "../support/rig";
 import { scenario } from "../support/scenario";
 import { until } from "../support/until";
 
@@ -135,17 +134,16 @@ describe("the guest at work", () => {
     expect(existsSync(join(rig.folder, "ran"))).to.be.false;
   });
 
-  scenario("without namespaces a guest still runs, and its processes still end", async () => {
-    const rig = await Rig.create({ LANES_SANDBOX_NAMESPACES: "0" });
-    try {
+  scenario(
+    "without namespaces a guest still runs, and its processes still end",
+    { sandbox: () => ({ LANES_SANDBOX_NAMESPACES: "0" }) },
+    async (rig) => {
       await bootGuest(rig, `setsid sleep 600 & echo $! > ${rig.folder}/pid; echo ready; sleep 600`);
       await rig.logged("ready");
       await rig.fault("reset", { instance: "eps-issue-7" });
       expect(await rig.gone()).to.include({ reason: "rebooted", persist: "ok" });
       const status = `/proc/${readFileSync(join(rig.folder, "pid"), "utf8").trim()}/stat`;
       expect(existsSync(status) ? readFileSync(status, "utf8") : ") Z").to.include(") Z");
-    } finally {
-      await rig.dispose();
-    }
-  });
+    },
+  );
 });

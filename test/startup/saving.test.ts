@@ -1,8 +1,9 @@
 import { createHash } from "node:crypto";
-import { appendFileSync, readdirSync, readFileSync, readlinkSync, statSync } from "node:fs";
+import { readdirSync, readFileSync, readlinkSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { expect } from "chai";
 import { bootGuest, runGuest } from "../support/guest";
+import { start } from "../support/processes";
 import { scenario } from "../support/scenario";
 import { until } from "../support/until";
 
@@ -241,8 +242,9 @@ describe("saving", () => {
   scenario("a file that is still growing is saved as far as it went, and says so", async (rig) => {
     const growing = rig.write("growing", Buffer.alloc(400_000));
     await rig.fault("store-slow", { "bytes-per-second": 200_000 });
-    const appender = setInterval(() => appendFileSync(growing, "more"), 50);
-    await runGuest(rig, "true", { output: growing }).finally(() => clearInterval(appender));
+    // In a process of its own, because this one may be busy for as long as the upload takes.
+    const appender = start("bash", ["-c", 'while sleep 0.05; do printf more >>"$0"; done', growing], {});
+    await runGuest(rig, "true", { output: growing }).finally(() => appender.child.kill());
     const fetched = await rig.fetch();
     expect(fetched.ok).to.be.true;
     expect(fetched.json("manifest.json").files.find(({ path }) => path.endsWith("growing")).note).to.include(

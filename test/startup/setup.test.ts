@@ -81,8 +81,7 @@ describe("a setup that is tried again", () => {
     expect(verdict.note).to.match(/status 1 \(pip: Connection reset by peer\).*status 9 \(mkdir: .*exists\)/);
   });
 
-  scenario("never deletes what the first try mounted", async (rig) => {
-    if (!rig.address.isolated) return;
+  scenario("never deletes what the first try mounted", { needsNamespaces: true }, async (rig) => {
     const precious = rig.write("bucket/precious", "kept");
     const setupCmd = `mkdir -p "my data/b"; mount --bind ${rig.cwd}/bucket "my data/b"\n${FAIL_ONCE}`;
     expect(await runGuest(rig, "true", { setupCmd })).to.include({ status: "done" });

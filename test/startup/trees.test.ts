@@ -115,8 +115,11 @@ describe("outputs as trees", () => {
 
   scenario("an attempt with unsaved files is an input, or is resumed, only as far as that is safe", async (rig) => {
     await rig.fault("store-error", { status: 403, path: "outputs/lost" });
-    const command = "mkdir ckpt; echo 1 > ckpt/model; touch kept lost; sleep 2; exit 1";
+    const latch = rig.latch();
+    const command = `mkdir ckpt; echo 1 > ckpt/model; touch kept lost; ${latch.wait}; exit 1`;
     await bootGuest(rig, command, { stack: "issue-8", checkpoint: "ckpt", checkpointInterval: "1s" });
+    await rig.event("object", ({ name }) => name.endsWith("checkpoint.json"));
+    latch.open();
     const [bare, checkpointed] = [await runGuest(rig, command), await rig.ended("issue-8")];
     await rig.fault("clear");
     const source = `a=issue-7/${bare.attempt_id}`;

@@ -1,12 +1,17 @@
 // Starts the built tool and other programs, apart from the settings and credentials of whoever runs the tests.
 import { spawn } from "node:child_process";
 import { once } from "node:events";
+import { mkdtempSync, rmSync } from "node:fs";
+import Module from "node:module";
+import { tmpdir } from "node:os";
 import { join, resolve } from "node:path";
-import { text } from "node:stream/consumers";
 import { expect } from "chai";
+import { until } from "./until";
 
 export const ROOT = resolve(__dirname, "../..");
 export const CLI = join(ROOT, "dist/cli/main.js");
+/** The programs that tests run on a VM, or load into another process. */
+export const PROGRAMS = join(__dirname, "programs");
 const OUTSIDE = /^(LANES_|PULUMI_|GOOGLE_|CLOUDSDK_|GIT_|HF_|NODE_OPTIONS$|NODE_EXTRA_CA_CERTS$)/;
 export const BASE_ENV = {
   ...Object.fromEntries(Object.entries(process.env).filter(([name]) => !OUTSIDE.test(name))),
@@ -15,11 +20,21 @@ export const BASE_ENV = {
   GOOGLE_APPLICATION_CREDENTIALS: "/nonexistent",
 };
 
+/** Lets the Node processes that the tests start share compiled code. The benchmarks do without, as a user does. */
+export function shareCompiledCode() {
+  const folder = mkdtempSync(join(tmpdir(), "lanes-test-"));
+  process.on("exit", () => rmSync(folder, { recursive: true, force: true, maxRetries: 3 }));
+  BASE_ENV.NODE_COMPILE_CACHE = folder;
+  if (!("enableCompileCache" in Module)) BASE_ENV.NODE_OPTIONS = `--require "${join(PROGRAMS, "code-cache.cjs")}"`;
+}
+
 export function start(command: string, args: string[], options) {
   const child = spawn(command, args, { stdio: ["ignore", "pipe", "pipe"], ...options });
   const chunks: Buffer[] = [];
   child.stdout.on("data", (chunk) => chunks.push(chunk));
-  const finished = Promise.all([text(child.stderr), once(child, "close")]).then(([stderr]) => {
+  let stderr = "";
+  child.stderr.setEncoding("utf8").on("data", (text) => (stderr += text));
+  const finished = once(child, "close").then(() => {
     const bytes = Buffer.concat(chunks);
     return {
       code: child.exitCode,
@@ -33,5 +48,8 @@ export function start(command: string, args: string[], options) {
       },
     };
   });
-  return Object.assign(finished, { child });
+  /** Waits until the program has written this to either of its outputs. */
+  const printed = (pattern: RegExp) =>
+    until(`${pattern} in the output`, () => pattern.test(Buffer.concat(chunks) + stderr));
+  return Object.assign(finished, { child, printed });
 }

@@ -1,12 +1,13 @@
 // Real Python packages, made on the spot, and images that have them.
-import { execFileSync } from "node:child_process";
+import { execFile, execFileSync } from "node:child_process";
 import { existsSync, mkdirSync } from "node:fs";
 import { join } from "node:path";
+import { promisify } from "node:util";
 import { cacheFolder } from "../../util/surroundings";
-import { Rig } from "./rig";
 
 /** uv, pip, setuptools and setuptools_scm, from scripts/install-test-tools.mjs. */
 export const TOOL_WHEELS = join(cacheFolder(process.env), "test-wheels");
+const run = promisify(execFile);
 const SYSTEM_PATH = "/usr/bin:/bin";
 
 const WRITE_WHEEL = `
@@ -38,14 +39,14 @@ const LAUNCHER =
   "import subprocess, sys\ndef main():\n    sys.exit(subprocess.call([sys.executable, *sys.argv[1:]]))\n";
 
 /** A venv with `torch` 1.0 and its `torchrun`, and no pip. Returns its `bin`. */
-export function makeImage(folder) {
+async function makeImage(folder) {
   const bin = join(folder, "image/bin");
-  execFileSync("python3", ["-m", "venv", "--without-pip", join(folder, "image")]);
+  await run("python3", ["-m", "venv", "--without-pip", join(folder, "image")]);
   const torch = makeWheel(join(folder, "image-wheels"), "torch", "1.0", { code: LAUNCHER, script: "torchrun" });
   const pip =
     "import glob, runpy, sys; sys.path[:0] = glob.glob(sys.argv.pop(1)); runpy.run_module('pip', run_name='__main__')";
   const install = ["--isolated", "--disable-pip-version-check", "install", "--quiet", "--no-index", torch];
-  execFileSync(join(bin, "python"), ["-c", pip, `${TOOL_WHEELS}/pip-*.whl`, ...install]);
+  await run(join(bin, "python"), ["-c", pip, `${TOOL_WHEELS}/pip-*.whl`, ...install]);
   return bin;
 }
 
@@ -57,22 +58,10 @@ export const offline = (...folders) => ({
   UV_PYTHON_DOWNLOADS: "never",
 });
 
-/** Runs `body` with a sandbox that was started with these variables. */
-export async function withSandbox(variables, body) {
-  const rig = await Rig.create(variables);
-  try {
-    await body(rig);
-  } catch (error) {
-    error.stack += `\n${rig.diagnostics()}`;
-    throw error;
-  } finally {
-    await rig.dispose();
-  }
-}
-
-/** A sandbox whose VMs have `makeImage`'s Python and the system's programs, and none of the user's tools. */
-export const withImage = (outer, variables, body) =>
-  withSandbox({ PATH: `${makeImage(outer.folder)}:${SYSTEM_PATH}`, ...variables }, body);
+/** A scenario's option: its VMs have `makeImage`'s Python and the system's programs, and none of the user's tools. */
+export const onImage = (variablesOf = (): object => ({})) => ({
+  sandbox: async (rig) => ({ PATH: `${await makeImage(rig.folder)}:${SYSTEM_PATH}`, ...(await variablesOf(rig)) }),
+});
 
 /** PATH with git-lfs on it, wherever that was installed. */
 export function pathWithLfs() {

@@ -1,7 +1,9 @@
 // A sandbox, a home and a working folder for one test.
 import { execFileSync } from "node:child_process";
+import { once } from "node:events";
 import { existsSync, mkdirSync, mkdtempSync, readFileSync, symlinkSync, writeFileSync } from "node:fs";
 import { rm } from "node:fs/promises";
+import { createServer, type RequestListener, type Server } from "node:http";
 import { tmpdir } from "node:os";
 import { basename, dirname, join, resolve } from "node:path";
 import { expect } from "chai";
@@ -35,19 +37,33 @@ export class Rig {
   toolchain;
   /** For calling the product in this process, which is much cheaper than starting the CLI. */
   session;
+  private readonly servers: Server[] = [];
+
+  constructor() {
+    mkdirSync(this.cwd);
+  }
 
   static async create(sandboxEnv = {}) {
     const rig = new Rig();
-    mkdirSync(rig.cwd);
-    rig.toolchain = await findSandboxToolchain({ env: rig.env, say: console.error });
-    rig.address = await startSandbox(rig.sandbox, { ...rig.env, ...sandboxEnv });
-    const env = { ...rig.env, ...clientEnvironment(rig.sandbox, rig.address) };
-    const surroundings = { folder: rig.cwd, env, say: () => undefined, warn: (message) => rig.warnings.push(message) };
-    rig.session = { ...connect(surroundings, SITE, "eps"), options: optionsSchema.parse(SITE) };
+    await rig.startSandbox(sandboxEnv);
     return rig;
   }
 
+  async startSandbox(sandboxEnv = {}) {
+    this.toolchain = await findSandboxToolchain({ env: this.env, say: console.error });
+    this.address = await startSandbox(this.sandbox, { ...this.env, ...sandboxEnv });
+    const env = { ...this.env, ...clientEnvironment(this.sandbox, this.address) };
+    const surroundings = {
+      folder: this.cwd,
+      env,
+      say: () => undefined,
+      warn: (message) => this.warnings.push(message),
+    };
+    this.session = { ...connect(surroundings, SITE, "eps"), options: optionsSchema.parse(SITE) };
+  }
+
   async dispose() {
+    for (const server of this.servers) server.close().closeAllConnections();
     await stopSandbox(this.sandbox);
     await rm(this.folder, { recursive: true, force: true, maxRetries: 3 });
   }
@@ -132,9 +148,12 @@ export class Rig {
     return poll(this.session, { lane: parseStackName(stack), attemptId });
   }
 
-  pollUntil(what: string, matches, stack = "issue-7") {
+  pollUntil(what: string, matches, stack = "issue-7", pauseMs = () => 500) {
+    let polledAt = 0;
     return until(what, async () => {
+      if (Date.now() - polledAt < pauseMs()) return false;
       const result = await this.poll(stack);
+      polledAt = Date.now();
       return matches(result) && result;
     });
   }
@@ -143,17 +162,21 @@ export class Rig {
     return this.pollUntil("a final verdict", (result) => result.final, stack);
   }
 
+  /** A poll costs several requests, so this makes few of them while the ledger shows that the VM is still on. */
+  private verdictWhenOff(what: string, statuses: (string | null)[], stack: string) {
+    const isOn = () =>
+      this.events("boot", "poweroff").findLast(({ instance }) => instance === `eps-${stack}`)?.event === "boot";
+    const matches = (result) => result.final && statuses.includes(result.instance_status);
+    return this.pollUntil(what, matches, stack, () => (isOn() ? 5_000 : 0));
+  }
+
   /** The verdict, once the VM has stopped or gone too. */
   ended(stack = "issue-7") {
-    return this.pollUntil(
-      "the VM's end",
-      (result) => result.final && [null, "TERMINATED"].includes(result.instance_status),
-      stack,
-    );
+    return this.verdictWhenOff("the VM's end", [null, "TERMINATED"], stack);
   }
 
   gone(stack = "issue-7") {
-    return this.pollUntil("the VM's deletion", (result) => result.final && result.instance_status === null, stack);
+    return this.verdictWhenOff("the VM's deletion", [null], stack);
   }
 
   logged(marker: string, stack = "issue-7") {
@@ -176,6 +199,15 @@ export class Rig {
   latch(name = "go") {
     const path = join(this.folder, name);
     return { wait: `until [ -e ${path} ]; do sleep 0.2; done`, open: () => writeFileSync(path, "") };
+  }
+
+  /** Answers HTTP requests on loopback until the test ends. Returns the server's origin. */
+  async serve(listener: RequestListener, onConnect?: (request, socket) => void) {
+    const server = createServer(listener);
+    if (onConnect) server.on("connect", onConnect);
+    this.servers.push(server);
+    await once(server.listen(0, "127.0.0.1"), "listening");
+    return `http://127.0.0.1:${server.address().port}`;
   }
 
   write(path: string, content: string | Buffer) {

@@ -1,26 +1,43 @@
 // Mocha runs one test at a time, but a lane mostly waits. So scenarios start early and run side by side, each with a
 // sandbox of its own, and the test that Mocha runs only collects the result.
-import { availableParallelism } from "node:os";
-import pLimit from "p-limit";
+import { relative } from "node:path";
+import { ROOT, shareCompiledCode } from "./processes";
+import { Queue } from "./queue";
 import { Rig } from "./rig";
 
 type Body = (rig: Rig) => Promise<void>;
 
+export interface Options {
+  /** Gives the variables that the sandbox starts with, such as its VMs' PATH. With false, no sandbox is started. */
+  sandbox?: false | ((rig: Rig) => object | Promise<object>);
+  /** The scenario is skipped on a machine that cannot give VMs namespaces of their own. */
+  needsNamespaces?: boolean;
+  /** The scenario fills the machine by itself, so it runs first and alone. */
+  exclusive?: boolean;
+}
+
 const LIMIT_MS = 900_000;
-const inTurn = pLimit(Number(process.env.LANES_TEST_JOBS) || Math.min(3 * availableParallelism(), 16));
-const entries: { test: Mocha.Test; body: Body; crowded: boolean; result?: Promise<void> }[] = [];
+/** The folders with the longest scenarios go first, so that the run does not end with one of those on an idle machine. */
+const ORDER = ["test/e2e/", "test/stacks/", "test/startup/"];
+const queue = new Queue();
+const entries: { test: Mocha.Test; options: Options; body: Body; result?: Promise<"passed" | "skipped"> }[] = [];
+
+shareCompiledCode();
 
 function isChosen(test: Mocha.Test) {
   const at = process.argv.findIndex((word) => word === "-g" || word === "--grep");
   return at < 0 || new RegExp(process.argv[at + 1]).test(test.fullTitle());
 }
 
-async function run(body: Body) {
-  const rig = await Rig.create();
+async function run({ sandbox, needsNamespaces }: Options, body: Body) {
+  const rig = new Rig();
   let timer;
-  const late = new Promise((_, reject) => (timer = setTimeout(() => reject(new Error("ran too long")), LIMIT_MS)));
   try {
+    if (sandbox !== false) await rig.startSandbox(await sandbox?.(rig));
+    if (needsNamespaces && !rig.address.isolated) return "skipped";
+    const late = new Promise((_, reject) => (timer = setTimeout(() => reject(new Error("ran too long")), LIMIT_MS)));
     await Promise.race([body(rig), late]);
+    return "passed";
   } catch (error) {
     error.stack += `\n${rig.diagnostics()}`;
     throw error;
@@ -30,30 +47,23 @@ async function run(body: Body) {
   }
 }
 
-/** The long ones go first, so that the run does not end with one of them on an idle machine. */
-const rank = ({ crowded, test }) => (crowded ? 0 : /test\/stacks\/plan\//.test(test.file) ? 1 : 2);
+function rank({ options, test }) {
+  const at = ORDER.findIndex((folder) => relative(ROOT, test.file).startsWith(folder));
+  return options.exclusive ? -1 : at < 0 ? ORDER.length : at;
+}
 
 function startAll() {
   const chosen = entries.filter(({ test, result }) => !result && isChosen(test));
-  let room: Promise<unknown> = Promise.resolve();
-  for (const entry of chosen.toSorted((a, b) => rank(a) - rank(b))) {
-    entry.result = room.then(() => inTurn(run, entry.body));
-    // A failure waits for its own test to report it.
-    const settled = entry.result.catch(() => undefined);
-    if (entry.crowded) room = settled;
-  }
+  for (const entry of chosen.toSorted((a, b) => rank(a) - rank(b)))
+    entry.result = queue.add(() => run(entry.options, entry.body), entry.options.exclusive);
 }
 
-function define(title: string, body: Body, crowded: boolean) {
-  const test = it(title, () => {
+export function scenario(title: string, ...rest: [Body] | [Options, Body]) {
+  const [options, body] = rest.length === 1 ? [{}, ...rest] : rest;
+  const test = it(title, async function () {
     startAll();
-    return entry.result ?? run(body);
+    if ((await (entry.result ?? run(options, body))) === "skipped") this.skip();
   }).timeout(0);
-  const entry = { test, body, crowded };
+  const entry = { test, options, body };
   entries.push(entry);
 }
-
-export const scenario = (title: string, body: Body) => define(title, body, false);
-
-/** One that fills the machine by itself. It runs first, and alone. */
-export const crowdedScenario = (title: string, body: Body) => define(title, body, true);

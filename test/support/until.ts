@@ -1,8 +1,11 @@
 import { setTimeout as sleep } from "node:timers/promises";
 
+/** It only keeps a broken test from hanging, and is far more than a busy machine needs. */
+const LIMIT_SECONDS = 240;
+
 /** Calls `probe` until it returns something truthy, and returns that. */
-export async function until(what: string, probe, seconds = 240) {
-  for (const limit = Date.now() + seconds * 1000; Date.now() < limit; await sleep(600)) {
+export async function until(what: string, probe, seconds = LIMIT_SECONDS) {
+  for (const limit = Date.now() + seconds * 1000; Date.now() < limit; await sleep(300)) {
     const found = await probe();
     if (found) return found;
   }

@@ -101,7 +101,7 @@ function expectSteps(attempts, way, spans: [number, number][]) {
 
 describe("a trainer without Lanes", () => {
   // This is what makes equal weights a proof.
-  scenario("ends much further off when a resume lacks a file than when it is whole", async () => {
+  scenario("ends much further off when a resume lacks a file than when it is whole", { sandbox: false }, async () => {
     const lacking = await trainHere("python", [34], (out) => rmSync(join(out, "checkpoint-32/rng_state.pth")));
     const ownErrors = [await ONE_PROCESS.ownError(), await TWO_PROCESSES.ownError()];
     console.log(`      Its own resume is off by ${ownErrors[0]} with one process, and by ${ownErrors[1]} with two.`);

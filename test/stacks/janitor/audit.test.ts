@@ -10,7 +10,7 @@ const lines = ({ records }) =>
   records.map(({ kind, name, reason, action }) => `${kind} ${name.replace(/att-.*/, "…")} ${reason} ${action}`);
 
 describe("the janitor", () => {
-  scenario("names and prices every kind of leak, from an empty home, and mends only ours", async (rig) => {
+  scenario("names and prices every kind of leak, from an empty home, and removes only those of Lanes", async (rig) => {
     const fault = (name, issue, more = {}) => rig.fault(name, { instance: `eps-issue-${issue}`, ...more });
     for (const issue of [1, 2]) await fault("deny-self-delete", issue);
     await fault("ignore-poweroff", 1);

@@ -1,4 +1,3 @@
-import { join } from "node:path";
 import { expect } from "chai";
 import { buildLadder } from "../../../lanes/capacity/ladder";
 import { INTENTS } from "../../../lanes/capacity/machines";
@@ -6,7 +5,6 @@ import { optionsSchema } from "../../../lanes/settings/options";
 import { observeOne } from "../../../lanes/state/observe";
 import { reportLaunch } from "../../../stacks/launch/result";
 import { bootGuest, runGuest } from "../../support/guest";
-import { CLI, start } from "../../support/processes";
 import { scenario } from "../../support/scenario";
 
 const tried = ({ rungs_tried }) => rungs_tried.map((each) => `${each.provisioning_model} ${each.zone} ${each.outcome}`);
@@ -133,13 +131,14 @@ describe("getting a machine", () => {
 
   scenario("a Spot VM that is preempted before its guest runs is not reported as started", async (rig) => {
     await rig.fault("metadata-error", { path: "eps-attempt-id" });
+    // Google's provider keeps asking, so it first sees the VM after the preemption, however late that comes.
+    const path = "/beta/projects/lanes-sandbox/zones/us-central1-a/instances/eps-issue-7";
+    await rig.fault("api-error", { status: 503, method: "GET", path });
     const launch = rig.launch("--issue 7 --provisioning-model SPOT --zone us-central1-a", "true");
-    // From a process of its own: this one may be busy for longer than the 5 s until the provider first looks at the VM.
-    const atBoot = `until grep -qs '"event":"boot"' "$0"; do sleep 0.1; done; exec "$@"`;
-    const preempt = [process.execPath, CLI, "sandbox", "fault", "preempt", "instance=eps-issue-7"];
-    await start("timeout", ["600", "bash", "-c", atBoot, join(rig.sandbox, "events.jsonl"), ...preempt], {
-      env: rig.env,
-    });
+    await rig.event("boot");
+    await rig.fault("preempt", { instance: "eps-issue-7" });
+    await rig.event("poweroff");
+    await rig.fault("clear");
     const { json } = await launch;
     expect([json.ok, json.workload_dispatched, ...tried(json)]).to.deep.equal([
       false,

@@ -2,8 +2,7 @@ import { execFileSync } from "node:child_process";
 import { chmodSync, copyFileSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect } from "chai";
-import { ROOT } from "../../../support/processes";
-import { withSandbox } from "../../../support/python";
+import { PROGRAMS } from "../../../support/processes";
 import { scenario } from "../../../support/scenario";
 
 const HOST = "projects/lanes-sandbox-host/regions";
@@ -36,16 +35,16 @@ async function expectNothingLeft(rig) {
   expect([...left.flat(), ...rig.pulumi.stacks()]).to.be.empty;
 }
 
-/** A sandbox whose VMs have Docker's stand-in, and a Python without PyTorch. */
-function withDocker(outer, body) {
-  const bin = join(outer.folder, "image/bin");
-  execFileSync("python3", ["-m", "venv", "--without-pip", join(outer.folder, "image")]);
-  copyFileSync(join(ROOT, "test/support/docker.sh"), join(bin, "docker"));
-  chmodSync(join(bin, "docker"), 0o755);
-  return withSandbox({ PATH: `${bin}:/usr/bin:/bin` }, (rig) =>
-    body(rig, () => readFileSync(join(bin, "calls"), "utf8")),
-  );
-}
+/** The VMs have Docker's stand-in, and a Python without PyTorch. */
+const WITH_DOCKER = {
+  sandbox: (rig) => {
+    const bin = join(rig.folder, "image/bin");
+    execFileSync("python3", ["-m", "venv", "--without-pip", join(rig.folder, "image")]);
+    copyFileSync(join(PROGRAMS, "docker.sh"), join(bin, "docker"));
+    chmodSync(join(bin, "docker"), 0o755);
+    return { PATH: `${bin}:/usr/bin:/bin` };
+  },
+};
 
 /** Runs the smoke test with faults that hit only the first VM on the intent's machine. */
 async function withFaults(rig, flags, faults, env = {}) {
@@ -62,7 +61,7 @@ async function withFaults(rig, flags, faults, env = {}) {
 const machinesOf = (rig) => rig.events("insert").map(({ body }) => body.machineType.split("/").at(-1));
 
 describe("lanes doctor", () => {
-  scenario("names each failure with its mend, and then spends nothing on a smoke test", async (rig) => {
+  scenario("names each failure with its fix, and then spends nothing on a smoke test", async (rig) => {
     const settings = `project: lanes-sandbox\nbucket: absent\nstateBackend: gs://absent-too\nexternalIp: false
 subnet: ${HOST}/us-central1/subnetworks/closed\nimage: projects/debian-cloud/global/images/family/debian-3
 serviceAccount: nobody@lanes-sandbox.iam.gserviceaccount.com\n`;
@@ -109,8 +108,10 @@ serviceAccount: nobody@lanes-sandbox.iam.gserviceaccount.com\n`;
 });
 
 describe("lanes doctor --smoke --intent", () => {
-  scenario("states its price, and tries the image and a container on that machine, one VM at a time", (outer) =>
-    withDocker(outer, async (rig, dockerCalls) => {
+  scenario(
+    "states its price, and tries the image and a container on that machine, one VM at a time",
+    { ...WITH_DOCKER, needsNamespaces: true },
+    async (rig) => {
       rig.write("lanes.yaml", "container: lab/huge\nsetupCmd: exit 9\nmaxRunDuration: 7d\n");
       const quoted = await doctor(rig, "--intent ft-7b");
       // Twice 20 minutes of four A100s at $5.07 with a disk of 300 GB, and twice 15 minutes of a small lane.
@@ -123,33 +124,31 @@ describe("lanes doctor --smoke --intent", () => {
       expect(found.stderr).to.match(/--smoke costs at most \$13\.62.*Running issue-/s);
       expect(found.smoke_python.detail).to.include("no PyTorch");
       for (const check of [found.smoke_gpus, found.smoke_container]) expect(check.detail).to.include("4 of 4 GPUs");
-      expect(dockerCalls()).to.match(/--gpus all .*ubuntu:24\.04/);
+      expect(readFileSync(join(rig.folder, "image/bin/calls"), "utf8")).to.match(/--gpus all .*ubuntu:24\.04/);
 
       const [first, second] = rig.events("insert").slice(2);
       expect(machinesOf(rig).slice(2)).to.deep.equal(["a2-ultragpu-4g", "a2-ultragpu-4g"]);
       for (const { body } of [first, second]) expect(Number(body.scheduling.maxRunDuration.seconds)).to.equal(1200);
       expect(rig.events("delete").find(({ instance }) => instance === first.instance).t).to.be.below(second.t);
       await expectNothingLeft(rig);
-    }),
+    },
   );
 
-  scenario("fails an image whose PyTorch is broken, and a container that cannot be pulled", async (outer) => {
-    const torch = outer.write(
-      "broken/torch.py",
-      'raise ImportError("libcudnn.so.9: cannot open shared object file")\n',
-    );
-    await withDocker(outer, async (rig) => {
-      const site = execFileSync(join(outer.folder, "image/bin/python"), [
+  scenario(
+    "fails an image whose PyTorch is broken, and a container that cannot be pulled",
+    WITH_DOCKER,
+    async (rig) => {
+      const site = execFileSync(join(rig.folder, "image/bin/python"), [
         "-c",
         "import site; print(*site.getsitepackages()[:1], end='')",
       ]);
-      copyFileSync(torch, join(String(site), "torch.py"));
+      rig.write(join(String(site), "torch.py"), 'raise ImportError("libcudnn.so.9: cannot open shared object file")\n');
       const found = await withFaults(rig, "--intent eval --container missing", {});
       expect([found.code, found.statuses(ON_INTENT)]).to.deep.equal([1, "fail ok ok ok fail"]);
       expect(found.smoke_python.detail).to.include("libcudnn.so.9");
       expect(found.smoke_container.mend).to.include("--setup").and.include("--container");
-    });
-  });
+    },
+  );
 
   scenario("fails GPUs that do not work, and pays for no second such machine", async (rig) => {
     const found = await withFaults(rig, "--intent ft-7b", { "broken-gpus": { working: 3 } }, { LANES_HEARTBEAT: "1s" });
@@ -158,20 +157,16 @@ describe("lanes doctor --smoke --intent", () => {
     expect(rig.events("insert")).to.have.length(3);
   });
 
-  scenario("fails a save that loses its file, and removes the disk that was kept for it", (outer) =>
-    withDocker(outer, async (rig) => {
-      const found = await withFaults(rig, "--intent cpu-mid", { "store-error": { status: 403, path: "random.bin" } });
-      expect([found.code, found.statuses(ON_INTENT)]).to.deep.equal([1, "ok ok fail ok unknown"]);
-    }),
-  );
+  scenario("fails a save that loses its file, and removes the disk that was kept for it", WITH_DOCKER, async (rig) => {
+    const found = await withFaults(rig, "--intent cpu-mid", { "store-error": { status: 403, path: "random.bin" } });
+    expect([found.code, found.statuses(ON_INTENT)]).to.deep.equal([1, "ok ok fail ok unknown"]);
+  });
 
-  scenario("fails a VM that stays on, and ends it", (outer) =>
-    withDocker(outer, async (rig) => {
-      const found = await withFaults(rig, "--intent eval", { "deny-self-delete": {}, "ignore-poweroff": {} });
-      expect([found.code, found.statuses(ON_INTENT)]).to.deep.equal([1, "ok ok ok fail unknown"]);
-      expect(found.smoke_poweroff.detail).to.include("still running");
-    }),
-  );
+  scenario("fails a VM that stays on, and ends it", WITH_DOCKER, async (rig) => {
+    const found = await withFaults(rig, "--intent eval", { "deny-self-delete": {}, "ignore-poweroff": {} });
+    expect([found.code, found.statuses(ON_INTENT)]).to.deep.equal([1, "ok ok ok fail unknown"]);
+    expect(found.smoke_poweroff.detail).to.include("still running");
+  });
 
   scenario("takes no other machine when the intent's is sold out, and says that nothing is known", async (rig) => {
     await rig.fault("stockout", { machine: "g2-standard-4" });

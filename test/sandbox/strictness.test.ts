@@ -1,6 +1,6 @@
+import { spawnSync } from "node:child_process";
 import { existsSync } from "node:fs";
 import { join } from "node:path";
-import { setTimeout as sleep } from "node:timers/promises";
 import { expect } from "chai";
 import { send } from "../../cloud/http";
 import { bootGuest, insertBody, metadataItems } from "../support/guest";
@@ -12,7 +12,7 @@ const running = (script, more = {}) =>
 const scheduled = (machineType, scheduling) => insertBody("probe", { machineType, scheduling });
 const refusal = (promise) => promise.then(() => "accepted", String);
 
-describe("the sandbox is as unkind as the real services", () => {
+describe("the sandbox is as strict as the real services", () => {
   scenario("it demands its token", async (rig) => {
     for (const path of [
       "/compute/v1/projects/lanes-sandbox/aggregated/instances",
@@ -50,12 +50,13 @@ describe("the sandbox is as unkind as the real services", () => {
   });
 
   scenario("a guest's poweroff kills all at once, and only ever stops the VM", async (rig) => {
-    const script = `setsid bash -c 'sleep 2; touch ${rig.folder}/survived' & systemctl poweroff`;
+    // The lock is held for as long as any of the script's processes lives.
+    const lock = join(rig.folder, "lock");
+    const script = `exec 7>${lock}; flock 7; setsid sleep 600 & systemctl poweroff`;
     const scheduling = { maxRunDuration: { seconds: 60 }, instanceTerminationAction: "DELETE" };
     await rig.compute.insertInstance(ZONE, running(script, { scheduling }));
     await rig.event("poweroff");
-    await sleep(2500);
-    expect(existsSync(join(rig.folder, "survived"))).to.be.false;
+    expect([existsSync(lock), spawnSync("flock", ["--nonblock", lock, "true"]).status]).to.deep.equal([true, 0]);
     expect((await rig.compute.listInstances())[0]).to.deep.include({ status: "TERMINATED", resourceStatus: {} });
     expect(await rig.compute.listDisks()).to.have.length(1);
   });
@@ -68,6 +69,14 @@ describe("the sandbox is as unkind as the real services", () => {
     await rig.event("pipe-closed", () => existsSync(join(rig.folder, "broken")));
     expect((await rig.compute.listInstances())[0].status).to.equal("RUNNING");
   });
+
+  scenario(
+    "without namespaces it refuses to fake a small disk",
+    { sandbox: () => ({ LANES_SANDBOX_NAMESPACES: "0" }) },
+    async (rig) => {
+      expect(await refusal(rig.fault("small-disk", { bytes: 8 << 20 }))).to.include("needs namespaces");
+    },
+  );
 
   scenario("an object takes one write a second, and a conditional write only once", async (rig) => {
     expect([await rig.bucket.writeJson("a", 1, "0"), await rig.bucket.writeJson("a", 2, "0")]).to.deep.equal([
