@@ -80,7 +80,7 @@ describe("containers", () => {
     await rig.logged("begun");
     await rig.fault("preempt", { instance: "eps-issue-7" });
     expect(await rig.gone()).to.include({ reason: "preempted", persist: "ok" });
-    const { files } = await rig.bucket.readJson(`${record}checkpoint.json`, checkpointSchema);
+    const { files } = checkpointSchema.parse(JSON.parse((await rig.bucket.read(`${record}checkpoint.json`)).body));
     expect(files.map(({ path }) => path)).to.include("external/ckpt/step");
     const resumed = await runGuest(rig, "cat /ckpt/README /ckpt/step", { ...options, resumeFrom: attemptId });
     expect(resumed).to.include({ status: "done", log_tail_excerpt: "of the image\n42" });
