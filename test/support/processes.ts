@@ -1,11 +1,12 @@
 // Starts the built tool and other programs, apart from the settings and credentials of whoever runs the tests.
-import { spawn } from "node:child_process";
+import { execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
-import { mkdtempSync, rmSync } from "node:fs";
+import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import Module from "node:module";
 import { tmpdir } from "node:os";
 import { join, resolve } from "node:path";
 import { expect } from "chai";
+import { quote } from "shlex";
 import { until } from "./until";
 
 export const ROOT = resolve(__dirname, "../..");
@@ -20,12 +21,19 @@ export const BASE_ENV = {
   GOOGLE_APPLICATION_CREDENTIALS: "/nonexistent",
 };
 
-/** Lets the Node processes that the tests start share compiled code. The benchmarks do without, as a user does. */
-export function shareCompiledCode() {
+/**
+ * Makes the many short processes of the tests cheaper to start. Node's share their compiled code, and `python3` skips a
+ * version manager's shim, which takes longer than Python itself. The benchmarks do without this, as a user does.
+ */
+export function speedUpStarts() {
   const folder = mkdtempSync(join(tmpdir(), "lanes-test-"));
   process.on("exit", () => rmSync(folder, { recursive: true, force: true, maxRetries: 3 }));
-  BASE_ENV.NODE_COMPILE_CACHE = folder;
+  const [cache, bin] = ["cache", "bin"].map((name) => mkdtempSync(join(folder, name)));
+  BASE_ENV.NODE_COMPILE_CACHE = cache;
   if (!("enableCompileCache" in Module)) BASE_ENV.NODE_OPTIONS = `--require "${join(PROGRAMS, "code-cache.cjs")}"`;
+  const python = execFileSync("python3", ["-c", "import sys; print(sys.executable)"], { encoding: "utf8" }).trim();
+  writeFileSync(join(bin, "python3"), `#!/bin/sh\nexec ${quote(python)} "$@"\n`, { mode: 0o755 });
+  BASE_ENV.PATH = `${bin}:${BASE_ENV.PATH}`;
 }
 
 export function start(command: string, args: string[], options) {

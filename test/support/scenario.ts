@@ -1,7 +1,7 @@
 // Mocha runs one test at a time, but a lane mostly waits. So scenarios start early and run side by side, each with a
 // sandbox of its own, and the test that Mocha runs only collects the result.
 import { relative } from "node:path";
-import { ROOT, shareCompiledCode } from "./processes";
+import { ROOT, speedUpStarts } from "./processes";
 import { Queue } from "./queue";
 import { Rig } from "./rig";
 
@@ -22,7 +22,7 @@ const ORDER = ["test/e2e/", "test/stacks/", "test/startup/"];
 const queue = new Queue();
 const entries: { test: Mocha.Test; options: Options; body: Body; result?: Promise<"passed" | "skipped"> }[] = [];
 
-shareCompiledCode();
+speedUpStarts();
 
 function isChosen(test: Mocha.Test) {
   const at = process.argv.findIndex((word) => word === "-g" || word === "--grep");
