@@ -14,6 +14,17 @@ for module in pkgutil.walk_packages(guest.__path__, "guest."):
         importlib.import_module(module.name)
 `;
 
+/** Prints each module's syntax tree, less its docstrings, with the line of each node. */
+const PRINT_CODE = `
+import ast, pathlib
+for path in sorted(pathlib.Path("guest").rglob("*.py")):
+    tree = ast.parse(path.read_bytes())
+    for node in ast.walk(tree):
+        if isinstance(node, (ast.Module, ast.ClassDef, ast.FunctionDef)) and ast.get_docstring(node) is not None:
+            del node.body[0]
+    print(path, ast.dump(tree), [getattr(node, "lineno", 0) for node in ast.walk(tree)])
+`;
+
 const modulesIn = (folder: string) =>
   readdirSync(join(folder, "guest"), { recursive: true, encoding: "utf8" }).filter((path) => path.endsWith(".py"));
 
@@ -31,6 +42,14 @@ describe("the guest's archive", () => {
     execFileSync("python3", ["-B", "-E", "-S", "-c", IMPORT_ALL], { cwd: folder });
   });
 
+  it("has the source's code on the same lines, though not its comments", () => {
+    execFileSync("tar", ["-xzmf", "-", "-C", folder], { input: archive() });
+    const code = (cwd: string) =>
+      execFileSync("python3", ["-c", PRINT_CODE], { cwd, encoding: "utf8", maxBuffer: 1 << 26 }).split("\n");
+    expect(code(folder)).to.deep.equal(code(STARTUP));
+    expect(readFileSync(join(folder, "guest/supervisor.py"), "utf8")).to.not.match(/^ *(#|""")/m);
+  });
+
   it("has the same bytes whatever the files' times, modes and place", () => {
     cpSync(STARTUP, join(folder, "copy"), { recursive: true });
     chmodSync(join(folder, "copy/guest/config.py"), 0o700);
@@ -38,7 +57,8 @@ describe("the guest's archive", () => {
     expect(readFileSync(join(folder, "guest.tar.gz")).equals(archive())).to.be.true;
   });
 
-  it("leaves 100 KB of the metadata's limit for the user's command and variables", () => {
-    expect(METADATA_VALUE_LIMIT_BYTES - script().length).to.be.above(100_000);
+  it("leaves room in the metadata for 100 KB of the user's command and variables", () => {
+    const large = startupScript({ attemptId: "att-1", command: "x".repeat(100_000) });
+    expect(Buffer.byteLength(large)).to.be.below(METADATA_VALUE_LIMIT_BYTES);
   });
 });
