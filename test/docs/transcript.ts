@@ -27,10 +27,10 @@ export function stepsIn(markdown: string): Step[] {
   );
 }
 
-/** The JSON object that ends the shown output, if one does. Messages from stderr may come before it. */
-export function shownJson({ shown }: Step) {
-  const start = shown.search(/^\{$/m);
-  return start < 0 ? undefined : JSON.parse(shown.slice(start));
+/** The whole JSON object in the shown output, if there is one. Messages from stderr may come before it. */
+function shownJson({ shown }: Step) {
+  const [json] = /^\{\n.*^\}$/ms.exec(shown) ?? [];
+  return json && JSON.parse(json);
 }
 
 /** Names what `shown` has and `real` lacks. A page may leave out fields, and the items of a list. */
