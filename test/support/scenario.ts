@@ -1,6 +1,7 @@
 // Mocha runs one test at a time, but a lane mostly waits. So scenarios start early and run side by side, each with a
 // sandbox of its own, and the test that Mocha runs only collects the result.
 import { relative } from "node:path";
+import { Suite } from "mocha";
 import { ROOT, speedUpStarts } from "./processes";
 import { Queue } from "./queue";
 import { Rig } from "./rig";
@@ -52,18 +53,35 @@ function rank({ options, test }) {
   return options.exclusive ? -1 : at < 0 ? ORDER.length : at;
 }
 
+/**
+ * Moves the scenarios behind all other tests, into suites with the same titles. Other tests may block this process for
+ * seconds, and meanwhile a scenario's servers would not answer and its kills would come late.
+ */
+before("put the scenarios last", () => {
+  const copies = new Map<Mocha.Suite, Mocha.Suite>();
+  const copyOf = (suite: Mocha.Suite) => {
+    if (!suite.root && !copies.has(suite)) copies.set(suite, Suite.create(copyOf(suite.parent), suite.title));
+    return copies.get(suite) ?? suite;
+  };
+  for (const { test } of entries.sort((a, b) => rank(a) - rank(b))) {
+    test.parent.tests.splice(test.parent.tests.indexOf(test), 1);
+    copyOf(test.parent).addTest(test);
+    test.timeout(0);
+  }
+});
+
 function startAll() {
-  const chosen = entries.filter(({ test, result }) => !result && isChosen(test));
-  for (const entry of chosen.toSorted((a, b) => rank(a) - rank(b)))
+  for (const entry of entries.filter(({ test, result }) => !result && isChosen(test)))
     entry.result = queue.add(() => run(entry.options, entry.body), entry.options.exclusive);
 }
 
+/** A test with a rig of its own. The hooks of the suite around it do not apply. */
 export function scenario(title: string, ...rest: [Body] | [Options, Body]) {
   const [options, body] = rest.length === 1 ? [{}, ...rest] : rest;
   const test = it(title, async function () {
     startAll();
     if ((await (entry.result ?? run(options, body))) === "skipped") this.skip();
-  }).timeout(0);
+  });
   const entry = { test, options, body };
   entries.push(entry);
 }

@@ -1,7 +1,8 @@
 import { hostname } from "node:os";
 import { expect } from "chai";
 import { attemptLabels } from "../../../lanes/names";
-import { audit } from "../../../stacks/janitor/audit";
+// From the build, because Node cannot load what it imports on demand from the source.
+import { audit } from "../../../dist/stacks/janitor/audit";
 import { bootGuest, insertBody, runGuest } from "../../support/guest";
 import { scenario } from "../../support/scenario";
 
