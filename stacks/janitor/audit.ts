@@ -6,6 +6,7 @@ import type { Session } from "../session";
 import { findingsIn, type AuditRecord } from "./findings";
 import { recordSweep } from "./last-sweep";
 import type { AuditLimits } from "./limits";
+import { sweep } from "./sweep";
 
 export type AuditResult = {
   ok: boolean;
@@ -32,10 +33,7 @@ export async function audit(session: Session, limits: AuditLimits, askedToDelete
   if (!resources.state)
     session.warn("No Pulumi backend is known, so stacks and locks were not audited. Set stateBackend.");
   const findings = findingsIn(resources, limits, session.options.keepDiskFor);
-  // The sweep is loaded only when it runs, since it brings the engine with it.
-  const records = shouldDelete
-    ? await (await import("./sweep.js")).sweep(session, findings, limits)
-    : findings.map(({ record }) => record);
+  const records = shouldDelete ? await sweep(session, findings, limits) : findings.map(({ record }) => record);
   if (shouldDelete)
     await recordSweep(session).catch((error: Error) =>
       session.warn(`The sweep's time was not recorded: ${error.message}`),

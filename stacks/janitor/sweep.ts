@@ -6,7 +6,6 @@ import { attemptRunBy, type LaneId } from "../../lanes/names";
 import { observeAttempt, observeLane } from "../../lanes/state/observe";
 import { classify } from "../../lanes/state/verdict";
 import { epochSeconds } from "../../util/clock";
-import { destroyStack } from "../engine/stack";
 import { PARALLEL_LANES } from "../fleet/scan";
 import type { Session } from "../session";
 import { isInUse, judgeInstance, type AuditFinding, type AuditRecord } from "./findings";
@@ -39,6 +38,8 @@ async function removeIdleStack(session: Session, lane: LaneId): Promise<boolean>
   const { attempts, current } = await observeLane(session, lane);
   if (attempts.some(isInUse)) return false;
   if (current) await release(session, lane, current.attemptId, { force: false, discardEvidence: false, swept: true });
+  // It is loaded only here, so that an audit without an idle stack does without the engine's packages.
+  const { destroyStack } = await import("../engine/stack.js");
   return destroyStack(session, lane);
 }
 
