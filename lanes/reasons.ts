@@ -42,7 +42,7 @@ const blocked = withStatus("blocked", EXIT.refused);
 export const REASON_GROUPS = {
   "The workload succeeded": {
     completed: done("none", "The command exited 0.", "Fetch the outputs, and run `lanes finalize`."),
-    detached_driver: done("none", "The command left a driver in the background, and that driver succeeded. At a blocking gate the status is `gate`.", "Fetch the outputs, and run `lanes finalize`."),
+    detached_driver: done("none", "The command left processes in the background, and they ended by themselves without a failure. At a blocking gate the status is `gate`.", "Fetch the outputs, and run `lanes finalize`."),
     leftovers_stopped: done("none", "The command succeeded, and Lanes stopped the processes that it left. At a blocking gate the status is `gate`.", "Fetch the outputs, and run `lanes finalize`."),
     lingered: done("none", "The workload said that it had finished, and then sat idle for `--linger`. At a blocking gate the status is `gate`.", "Fetch the outputs, and run `lanes finalize`."),
     failed_after_deliverables: done("user", "The command failed after it had created `$EPS_DELIVERABLES_OK_PATH`.", "Fetch the outputs, and read the end of `lanes logs`."),
@@ -57,9 +57,9 @@ export const REASON_GROUPS = {
     disk_full: dead("user", "The disk filled up, even if the command exited 0.", "Raise `--boot-disk-gb`, and resume.", { inBoot: true }),
     missing_outputs: dead("user", "The command exited 0, but an `--output` matches nothing.", "Mend the workload or `--output`. `lanes finalize` then needs `--skip-confirm-artifacts`."),
     unpushed_commits: dead("user", "The command exited 0, but made commits that it did not push. `exit_code` is 86.", "Fetch `unpushed.bundle`, and mend the workload."),
-    setup_failed: dead("user", "The code, the setup or an input failed, or a secret could not be read (`exit_code` 78). The workload never began.", "Read `lanes logs --setup`, and mend the setup.", { inBoot: true }),
+    setup_failed: dead("user", "Getting the code, the setup, the container or an input failed or ran past `--setup-timeout`, or a secret could not be read (`exit_code` 78). The workload never began.", "Read `lanes logs --setup`, and mend the setup.", { inBoot: true }),
     idle_gpu: dead("user", "The GPUs sat unused for `--idle-gpu-limit`, so Lanes stopped the workload.", "Read `lanes logs`, and mend the workload."),
-    run_limit: dead("user", "The run limit came. The guest stops the workload 330 s early, or a quarter of a short limit, to have time to save.", "Raise `--max-run-duration` or `--max-cost`, and resume."),
+    run_limit: dead("user", "The run limit came. To have time to save, the guest stops the workload early: by 330 s unless `--save-timeout` is set, or by a quarter of a short limit.", "Raise `--max-run-duration` or `--max-cost`, and resume."),
   },
   "The cloud ended the attempt": {
     preempted: dead("cloud", "Compute Engine took a Spot VM back.", "Launch again with `--resume-from last`. `--retries` does that for you.", { retried: true }),
@@ -68,7 +68,7 @@ export const REASON_GROUPS = {
     gpu_unavailable: dead("cloud", "The GPUs did not work after setup, so the workload never began.", "Launch again with `--resume-from last`. `--retries` does that for you.", { retried: true }),
     capacity_lost: dead("cloud", "Compute Engine dropped the request before there was a VM.", "Launch again with `--resume-from last`. `--retries` does that for you.", { retried: true, noCapacity: true }),
     queue_timeout: dead("cloud", "The request waited in Compute Engine's queue for too long.", "Launch again with `--resume-from last`. `--retries` does that for you.", { retried: true, noCapacity: true }),
-    rebooted: dead("cloud", "The machine stopped without warning. Its next boot saved, since a workload never runs twice.", "Launch again once, and then ask a person."),
+    rebooted: dead("cloud", "The machine was rebooted, or stopped without warning. Its next boot saved, since a workload never runs twice.", "Launch again once, and then ask a person."),
     network_lost: dead("cloud", "The guest reached neither the metadata server nor Cloud Storage for ten heartbeats.", "Launch again once, and then ask a person."),
   },
   "Someone ended the attempt": {
