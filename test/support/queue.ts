@@ -6,7 +6,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 const CORES = availableParallelism();
 const FIXED = Number(process.env.LANES_TEST_JOBS);
 /** This many run however busy the machine is, so that the tests also end on a machine that others use. */
-const FEWEST = FIXED || Math.min(2 * CORES, 16);
+const FEWEST = FIXED || Math.min(3 * CORES, 16);
 const MOST = FIXED || Math.min(16 * CORES, 48);
 const SAMPLE_MS = 250;
 const SPARE_CORES = 0.3;
