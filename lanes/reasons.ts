@@ -91,7 +91,7 @@ export const REASON_GROUPS = {
   },
   "The attempt has not ended, and may be in trouble": {
     heartbeat_late: stalled("unknown", "The guest has missed four heartbeats.", "Poll again."),
-    silent_over_budget: stalled("user", "The workload is past twice its `--time-budget-hours`, and its log has been silent for that budget or 30 minutes.", "Read `lanes logs`, and cancel the lane if it hangs."),
+    silent_over_budget: stalled("user", "The workload is past twice its `--time-budget-hours`, and its log has been silent for that budget, 30 minutes or 60 heartbeats, whichever is shortest.", "Read `lanes logs`, and cancel the lane if it hangs."),
     stopping: stalled("unknown", "The VM is shutting down, and may be saving. Any other passing status of Compute Engine appears in the same way, such as `repairing`.", "Poll again."),
     wait_timeout: stalled("none", "`lanes wait` reached its `--timeout`. The status is still the lane's own.", "Wait again."),
   },

@@ -146,7 +146,7 @@ export async function acknowledge(
 /** What the claim hook needs of a request, and of the lane as the decision saw it. */
 export function claimFor({ options }: LaunchRequest, view: LaneView, spec: Spec): Claim {
   const { replace, requestId } = options;
-  const ending = view.attempts.filter((seen) => seen.instance ?? !seen.teardown);
+  const ending = view.attempts.filter((seen) => seen.instance !== undefined || !seen.teardown);
   const draining = ending.filter(({ instance }) => instance).map((seen) => savingSeconds(seen) + SNAPSHOT_SECONDS);
   const hadVm = view.current && classify(view.current).stage !== "absent";
   return {

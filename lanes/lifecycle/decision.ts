@@ -90,7 +90,9 @@ export function decide(view: LaneView, launcher: Launcher): Decision {
     // for. It is adopted even if it has ended, since a new attempt would run the same work twice.
     const isUnreported = !seen.ack || launcher.acknowledgedBefore?.includes(seen.attemptId) === false;
     const mayHaveRun = (isLive || phase !== null) && reason !== "superseded";
-    const shouldAdopt = isUnreported && mayHaveRun && seen.teardown?.swept !== false && seen === view.current;
+    // A teardown by the janitor, unlike a caller's, does not show that anyone has heard of the attempt.
+    const wasEndedByCaller = seen.teardown !== undefined && !seen.teardown.swept;
+    const shouldAdopt = isUnreported && mayHaveRun && !wasEndedByCaller && seen === view.current;
     if (isSame(seen) && (shouldAdopt || (isLive && !launcher.replace))) return { action: "reconnect", attempt: seen };
     if (stage === "saving")
       return { action: "wait", why: `${seen.attemptId} is saving its evidence`, seconds: savingSeconds(seen) };

@@ -1,7 +1,7 @@
 // Each object in the bucket: its path, its schema, and the format in which it is written today.
 //
 // A field that is added to a schema must have a default or be optional, since old lanes must stay readable and
-// destroyable. Its object then gets the next format, and the schema goes on accepting the earlier ones.
+// destroyable. If its object's format has been released, it gets the next one, and the schema still accepts the old.
 import type { z } from "zod";
 import { parseBody } from "../../cloud/http";
 import type { Bucket } from "../../cloud/storage";
@@ -70,8 +70,7 @@ const ofAttempt = <Value extends { format: number }>(
   name: string,
   schema: z.ZodType<Value>,
   format: number,
-): JsonObject<AttemptKey, Value> =>
-  new JsonObject((attempt) => recordPath(attempt, name), schema, format);
+): JsonObject<AttemptKey, Value> => new JsonObject((attempt) => recordPath(attempt, name), schema, format);
 
 const leasePath = (lane: LaneId): string => laneFolder(lane) + OBJECT_NAMES.lease;
 const requestPath = ({ lane, requestId }: { lane: LaneId; requestId: string }): string =>

@@ -240,7 +240,7 @@ export const optionsSchema = z.strictObject({
     ),
     queueTimeout: option(
       value.duration(1).optional(),
-      "keep trying the ladder this long (default: one round)",
+      "keep trying the ladder this long, and let a VM stay queued as long (default: one round, and 10m)",
       "duration",
     ),
     maxCost: option(value.usd.optional(), "shorten the run limit so that the VM cannot cost more", "usd"),
