@@ -9,7 +9,9 @@ import { reportError } from "./handoff";
 export function failProgram(error: unknown): never {
   const known = asLaneError(error);
   if (known) reportError(process.env, known);
-  throw known ? new pulumi.RunError(known.message) : error;
+  // Pulumi never shows a RunError's stack, yet formats it. On some of the SDK's own frames, Node 20 then loops for
+  // half a minute, until the string is too long.
+  throw known ? Object.assign(new pulumi.RunError(known.message), { stack: undefined }) : error;
 }
 
 /**
