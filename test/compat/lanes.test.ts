@@ -53,7 +53,10 @@ async function oldGuestRuns(user: Upgraded) {
   await until("the workload", () => existsSync(log) && readFileSync(log, "utf8").includes("[phase=train]"));
   const since = Date.now();
   const isHeartbeat = ({ t, instance, name }) => t > since && instance && name.endsWith("/status.json");
-  await until("a heartbeat", () => user.events("object").some(isHeartbeat));
+  const { name } = await until("a heartbeat", () => user.events("object").find(isHeartbeat));
+  // That heartbeat may have been made before the workload began, and only stored afterwards.
+  const url = `/storage/v1/b/${BUCKET}/o/${encodeURIComponent(name)}?alt=media`;
+  await until("the workload's heartbeat", async () => JSON.parse(await user.api(url)).progress === "train");
 }
 
 async function expectDrained(user: Upgraded) {

@@ -39,7 +39,8 @@ folder.mkdir(exist_ok=True)
 with (folder / f"events.out.tfevents.{rank}").open("ab", buffering=0) as events:
     if "first" in options:
         save(100)
-    print("ready")
+    # In one write, so that the lines of two ranks cannot mix.
+    os.write(1, b"ready\n")
     while not stop:
         events.write(b"\0event")
         time.sleep(0.1)
