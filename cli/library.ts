@@ -6,25 +6,25 @@ import { say, showProgress, warn } from "./output";
 
 export type Flags = Record<string, unknown>;
 
-const SIGNALS = { SIGINT: 130, SIGTERM: 143 } as const;
+const EXIT_CODES = { SIGINT: 130, SIGTERM: 143 } as const;
 /** Time to stop the engine, and to say what it had done. */
 const GRACE_MS = 6_000;
 
 const interruption = new AbortController();
+let isCatching = false;
 
-function interrupt(signal: keyof typeof SIGNALS): void {
+function interrupt(signal: keyof typeof EXIT_CODES): void {
   say("Interrupted. It is safe to run the command again.");
-  process.exitCode = SIGNALS[signal];
+  process.exitCode = EXIT_CODES[signal];
   interruption.abort();
   // eslint-disable-next-line no-restricted-globals -- this ends the process, whatever it is waiting for
-  setTimeout(() => process.exit(SIGNALS[signal]), GRACE_MS).unref();
+  setTimeout(() => process.exit(EXIT_CODES[signal]), GRACE_MS).unref();
 }
 
 /** Until an engine has run, a signal ends the process at once. From then on it is passed on, so none is left behind. */
 function catchSignals(): void {
-  for (const signal of Object.keys(SIGNALS))
-    if (!process.listeners(signal as NodeJS.Signals).includes(interrupt as NodeJS.SignalsListener))
-      process.on(signal, interrupt);
+  if (!isCatching) process.on("SIGINT", interrupt).on("SIGTERM", interrupt);
+  isCatching = true;
 }
 
 /** For `catch`. The exit status of an interrupted command is already set. */

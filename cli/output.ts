@@ -14,7 +14,7 @@ export interface Printing<Result> {
 }
 
 /** A workload's text must not be able to move the cursor or retitle the window. */
-export const printable = (text: string): string => text.replace(/[^\P{Cc}\n\t]/gu, "\uFFFD");
+const printable = (text: string): string => text.replace(/[^\P{Cc}\n\t]/gu, "\uFFFD");
 
 const SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏";
 const elapsed = stopwatch();

@@ -27,7 +27,7 @@ export const LABEL = {
   /** On a snapshot: epoch seconds. */
   expires: "eps-expires",
 } as const;
-export const MANAGER = "eps";
+const MANAGER = "eps";
 
 export function laneId(issue: string | number, suffix?: string): LaneId {
   if (!ISSUE.test(String(issue))) {

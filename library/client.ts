@@ -44,14 +44,9 @@ function targetOf(
   const readable = [path, `${path}.finalized`].find((each) => existsSync(each));
   if (named && !readable) return { lane: named, attemptId, handleFile: path };
   const handle = readHandle(readable ?? path);
-  const fits =
-    (issue === undefined || named?.issue === handle.lane.issue) &&
-    (suffix ?? handle.lane.suffix) === handle.lane.suffix;
-  if (!fits)
-    throw laneError(
-      "usage",
-      `The handle file is for ${stackName(handle.lane)}, not ${stackName(named ?? laneId(handle.lane.issue, suffix ?? undefined))}.`,
-    );
+  const meant = laneId(issue ?? handle.lane.issue, suffix ?? handle.lane.suffix);
+  if (stackName(meant) !== stackName(handle.lane))
+    throw laneError("usage", `The handle file is for ${stackName(handle.lane)}, not ${stackName(named ?? meant)}.`);
   return { lane: handle.lane, attemptId, handleFile: path, handle };
 }
 

@@ -55,7 +55,7 @@ class JsonObject<Key, Value extends { format: number }> {
   }
 }
 
-export const laneFolder = (lane: LaneId): string => `${stackName(lane)}/`;
+const laneFolder = (lane: LaneId): string => `${stackName(lane)}/`;
 
 /** An attempt's record, or one object in it. `OBJECT_NAMES` has those that are not JSON, such as the log. */
 export const recordPath = ({ lane, attemptId }: AttemptKey, name = ""): string =>

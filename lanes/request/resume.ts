@@ -12,7 +12,7 @@ import { classify, isFinal } from "../state/verdict";
 const MOST_CANDIDATES = 50;
 
 /** The value of `resumeFrom` that has the guest resume from the first of these attempts that saved any outputs. */
-export const newestOf = (attemptIds: string[]): string => `last:${attemptIds.slice(0, MOST_CANDIDATES).join(",")}`;
+const newestOf = (attemptIds: string[]): string => `last:${attemptIds.slice(0, MOST_CANDIDATES).join(",")}`;
 export const candidatesIn = (resumeFrom: string | undefined): string[] =>
   (resumeFrom ?? "")
     .replace(/^last:?/, "")

@@ -39,7 +39,7 @@ export function readHandle(path: string): HandleFacts {
 }
 
 /** In the main checkout, whichever worktree we are in; and in LANES_HOME, which serves outside a checkout. */
-export function handlePaths({ folder, env }: Surroundings, lane: LaneId): string[] {
+function handlePaths({ folder, env }: Surroundings, lane: LaneId): string[] {
   const name = `${stackName(lane)}-handle.json`;
   const gitFolder = askGit(folder, "rev-parse", "--path-format=absolute", "--git-common-dir");
   const checkout =

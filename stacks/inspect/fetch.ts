@@ -240,9 +240,10 @@ async function fetchInto(
   let named =
     from === "record" && seen ? await fetch.fromRecord(seen) : await fetch.fromHub(String(repo), lane.issue, attemptId);
   if (from === "record" && repo && summary?.final && named?.length !== 0) {
-    await fetch
-      .fromHub(repo, lane.issue, attemptId)
-      .catch((error: Error) => session.warn(`The Hub could not fill the gaps: ${error.message}`, "hub_unreadable"));
+    await fetch.fromHub(repo, lane.issue, attemptId).catch((error: Error) => {
+      session.signal?.throwIfAborted();
+      session.warn(`The Hub could not fill the gaps: ${error.message}`, "hub_unreadable");
+    });
   }
   named ??= [
     {

@@ -15,7 +15,7 @@ import { afterInterruption } from "./interrupted";
 import { LadderWalk, type LaunchResult } from "./ladder-walk";
 import { reportLaunch } from "./result";
 
-export const DEFAULT_LAUNCH_SECONDS = 300;
+const DEFAULT_LAUNCH_SECONDS = 300;
 
 export interface TryContext {
   /** For a retry, which runs what the first try ran. */
