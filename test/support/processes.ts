@@ -2,7 +2,6 @@
 import { execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
 import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
-import Module from "node:module";
 import { tmpdir } from "node:os";
 import { join, resolve } from "node:path";
 import { expect } from "chai";
@@ -11,7 +10,7 @@ import { until } from "./until";
 
 export const ROOT = resolve(__dirname, "../..");
 export const CLI = join(ROOT, "dist/cli/main.js");
-/** The programs that tests run on a VM, or load into another process. */
+/** The programs that tests run on a VM. */
 export const PROGRAMS = join(__dirname, "programs");
 const OUTSIDE = /^(LANES_|PULUMI_|GOOGLE_|CLOUDSDK_|GIT_|HF_|NODE_OPTIONS$|NODE_EXTRA_CA_CERTS$)/;
 export const BASE_ENV = {
@@ -22,15 +21,14 @@ export const BASE_ENV = {
 };
 
 /**
- * Makes the many short processes of the tests cheaper to start. Node's share their compiled code, and `python3` skips a
- * version manager's shim, which takes longer than Python itself. The benchmarks do without this, as a user does.
+ * Makes the many short processes of the tests cheaper to start. From version 22 on, Node's share their compiled code.
+ * `python3` skips a version manager's shim, which takes longer than Python itself. The benchmarks do without both.
  */
 export function speedUpStarts() {
   const folder = mkdtempSync(join(tmpdir(), "lanes-test-"));
   process.on("exit", () => rmSync(folder, { recursive: true, force: true, maxRetries: 3 }));
   const [cache, bin] = ["cache", "bin"].map((name) => mkdtempSync(join(folder, name)));
   BASE_ENV.NODE_COMPILE_CACHE = cache;
-  if (!("enableCompileCache" in Module)) BASE_ENV.NODE_OPTIONS = `--require "${join(PROGRAMS, "code-cache.cjs")}"`;
   const python = execFileSync("python3", ["-c", "import sys; print(sys.executable)"], { encoding: "utf8" }).trim();
   writeFileSync(join(bin, "python3"), `#!/bin/sh\nexec ${quote(python)} "$@"\n`, { mode: 0o755 });
   BASE_ENV.PATH = `${bin}:${BASE_ENV.PATH}`;
