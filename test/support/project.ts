@@ -58,9 +58,13 @@ export class Project {
 export function withProject(title, files, script, body) {
   it(title, async () => {
     const project = new Project(files, script);
+    // A user with LFS files has git-lfs, and Lanes' own `git status` runs it for a file whose time has changed.
+    const { PATH } = process.env;
+    process.env.PATH = pathWithLfs();
     try {
       await body(project);
     } finally {
+      process.env.PATH = PATH;
       rmSync(project.top, { recursive: true, force: true });
     }
   }).timeout(120_000);

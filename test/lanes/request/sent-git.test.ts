@@ -51,7 +51,9 @@ describe("git on the VM answers of sent code as it does in the checkout", () => 
     "a folder of a checkout": [`${TAGGED}; echo changed >> sub/b*`, "sub"],
     "tracked files that are never sent": [`echo 'intent: eval' > lanes.yaml; echo A=1 > .env; commit; ${TAGGED}`],
     "Windows line ends": [`${TAGGED}; git config core.autocrlf true; rm train.py; git checkout -q train.py`],
-    "LFS files": [`git lfs install --local; git lfs track '*.bin'; echo weights > w.bin; commit; ${TAGGED}`],
+    "LFS files": [
+      `git lfs install --local; git lfs track '*.bin'; echo weights > w.bin; commit; ${TAGGED}; touch -d yesterday w.bin`,
+    ],
     "SHA-256": [`rm -rf .git; git init -q --object-format=sha256; commit; ${TAGGED}`],
   };
   for (const [title, [script, within = "."]] of Object.entries(checkouts)) {
