@@ -41,6 +41,7 @@ describe("the sandbox's image", () => {
       "../user/.netrc",
       [...logins, "other.invalid password other"].map((each) => `machine ${each}\n`).join(""),
     );
+    rig.write("../user/ca.pem", "the lab's certificates\n");
     const shell = {
       ...rig.env,
       HOME: join(rig.folder, "user"),
@@ -49,6 +50,7 @@ describe("the sandbox's image", () => {
       PIP_FIND_LINKS: undefined,
       http_proxy: url,
       https_proxy: url,
+      SSL_CERT_FILE: join(rig.folder, "user/ca.pem"),
       HF_ENDPOINT: "http://hub.invalid",
       HF_HUB_ETAG_TIMEOUT: "77",
       UV_INDEX: "https://us-python.pkg.dev/lab/simple",
@@ -63,7 +65,7 @@ describe("the sandbox's image", () => {
     const command = [
       "pip download -q --disable-pip-version-check -d ~/got private; ls ~/got",
       `python -c 'import os, urllib.request as r; r.urlopen(os.environ["HF_ENDPOINT"] + "/model")'`,
-      "{ env; cat ~/.netrc; } > seen",
+      '{ env; cat ~/.netrc "$SSL_CERT_FILE"; } > seen',
     ].join("\n");
     rig.session.env.HF_TOKEN = "hf_rehearsal";
     const verdict = await runGuest(rig, command, { hubRepo: "lab/data" });
@@ -72,6 +74,7 @@ describe("the sandbox's image", () => {
       .to.include("HF_HUB_ETAG_TIMEOUT=77")
       .and.include(`https_proxy=${url}\n`)
       .and.include("hub-login")
+      .and.include("the lab's certificates")
       .and.not.match(/google-\d|other\.invalid|GOOGLE_|CLOUDSDK_|UV_PROJECT_ENVIRONMENT/)
       .and.not.include(rig.address.token);
     expect(proxied).to.deep.equal(["http://hub.invalid/model"]);
