@@ -30,6 +30,8 @@ const aggregatedPage = z.object({
   items: z.record(z.string(), z.looseObject({ warning: z.object({ code: z.string() }).optional() })).default({}),
 });
 
+const isOver = ({ status }: Operation): boolean => status === "DONE";
+
 /** Asking for only what is parsed leaves out the startup script, which is nearly all of an instance's bytes. */
 const fieldsOf = (schema: z.ZodObject): string => Object.keys(schema.shape).join(",");
 
@@ -89,28 +91,27 @@ export class Compute {
     throw new PartialListError(problem, parsed.data);
   }
 
-  private follow({ zone, name }: Operation): Promise<Operation> {
-    return pollUntil({
-      read: () => this.get(`${zone ? `zones/${zone}` : "global"}/operations/${name}`, operationSchema),
-      isDone: ({ status }) => status === "DONE",
-      deadline: new Deadline(OPERATION_SECONDS),
-      interval: backoff(0.05, 2, 1 / 2),
-      signal: this.credentials.signal,
-    });
+  private readOperation({ zone, name }: Operation): Promise<Operation> {
+    return this.get(`${zone ? `zones/${zone}` : "global"}/operations/${name}`, operationSchema);
   }
 
-  /** Starts a change and follows it to its end. The request id makes a retried request harmless. */
-  private async change(
-    method: string,
-    path: string,
-    json?: unknown,
-    query: Record<string, string> = {},
-  ): Promise<void> {
+  private until<T>(read: () => Promise<T>, isDone: (value: T) => boolean): Promise<T> {
+    const { signal } = this.credentials;
+    const interval = backoff(0.05, 2, 1 / 2);
+    return pollUntil({ read, isDone, deadline: new Deadline(OPERATION_SECONDS), interval, signal });
+  }
+
+  /** The request id makes a retried request harmless. */
+  private async start(method: string, path: string, json?: unknown, query = {}): Promise<Operation> {
     const url = withQuery(`${this.base}/${path}`, { ...query, requestId: randomUUID() });
-    const started = parseBody((await this.credentials.send({ method, url, json })).body, operationSchema, path);
-    const operation = started.status === "DONE" ? started : await this.follow(started);
-    if (operation.status !== "DONE")
-      throw new CloudError(`${method} ${path} is still under way. Run the command again`);
+    return parseBody((await this.credentials.send({ method, url, json })).body, operationSchema, path);
+  }
+
+  /** Starts a change and follows it to its end. */
+  private async change(method: string, path: string, json?: unknown, query = {}): Promise<void> {
+    const started = await this.start(method, path, json, query);
+    const operation = isOver(started) ? started : await this.until(() => this.readOperation(started), isOver);
+    if (!isOver(operation)) throw new CloudError(`${method} ${path} is still under way. Run the command again`);
     if (operation.error) {
       const causes = operation.error.errors.map(({ code, message }) => `${code}: ${message}`).join("; ");
       throw new CloudError(`${method} ${path} failed: ${causes}`, operation.httpErrorStatusCode);
@@ -149,6 +150,14 @@ export class Compute {
 
   insertInstance(zone: string, body: object): Promise<void> {
     return this.change("POST", `zones/${zone}/instances`, body);
+  }
+
+  /** For an insert that may last for hours. It returns once the VM can be seen, or the insert has ended, well or not. */
+  async enqueueInstance(zone: string, body: { name: string }): Promise<void> {
+    const started = await this.start("POST", `zones/${zone}/instances`, body);
+    const isKnown = async (): Promise<boolean> =>
+      (await this.findInstance({ zone, name: body.name })) !== undefined || isOver(await this.readOperation(started));
+    await this.until(isKnown, Boolean);
   }
 
   deleteInstance({ zone, name }: Zonal): Promise<void> {

@@ -1,6 +1,7 @@
 import type { Context } from "../lanes/context";
 import { overrideSettings, type Settings } from "../lanes/settings/sources";
 import { LaneError } from "../util/errors";
+import type { StartLimit } from "./engine/start-limit";
 import type { Toolchain } from "./engine/toolchain";
 
 /** All that one command works with. */
@@ -10,6 +11,8 @@ export interface Session extends Context, Settings {
   withoutSsh?: LaneError;
   /** Takes the engine's output, when the user wants to see it. */
   debug?: (text: string) => void;
+  /** Set in an execution of the runner, whose work another execution takes over if it is interrupted. */
+  runner?: { engines: StartLimit };
 }
 
 export const withOptions = (session: Session, values: Record<string, unknown>, source?: string): Session => ({

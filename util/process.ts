@@ -1,6 +1,10 @@
 import { spawnSync } from "node:child_process";
 import { readFileSync } from "node:fs";
+import { hostname } from "node:os";
 import { basename } from "node:path";
+
+/** Names the machine on which this process's id means something. On Cloud Run, all executions may have one host name. */
+export const hostId = (): string => process.env.CLOUD_RUN_EXECUTION || hostname();
 
 export function isProcessAlive(pid: number): boolean {
   try {

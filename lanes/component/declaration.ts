@@ -16,7 +16,7 @@ import { laneError } from "../errors";
 import { readMarks, type Marks } from "../lifecycle/cancellation";
 import { claimFor } from "../lifecycle/claim";
 import { awaitDecision, reconnectNote } from "../lifecycle/decision";
-import { onlyObserves, type AckInput, type HookName, type LeaseInput } from "../lifecycle/hooks";
+import { onlyObserves, type AckInput, type EnqueueInput, type HookName, type LeaseInput } from "../lifecycle/hooks";
 import { stackName, type LaneId } from "../names";
 import type { Spec } from "../record/schemas";
 import type { LaunchRequest } from "../request/request";
@@ -32,7 +32,7 @@ import { queuedLaunchOf } from "../state/queue";
 import { deadlineOf } from "../state/summary";
 import { classify } from "../state/verdict";
 import { report, type Handoff } from "./handoff";
-import { attemptVm, instanceArgs } from "./vm";
+import { attemptVm, insertBody, instanceArgs, type Vm } from "./vm";
 import { forPulumi } from "./wording";
 
 /** What plain Pulumi, or a program of the user's, says of a lane. */
@@ -49,8 +49,9 @@ export interface Outputs {
   outcome: "created" | "replaced" | "reconnected" | "observed";
   phase: pulumi.Input<string>;
   instanceId?: pulumi.Input<string | undefined>;
-  /** These two are absent only when an update observes a lane that has no attempt. */
+  /** Absent while there is no attempt, or its request waits in Compute Engine's queue. */
   deadline?: string;
+  /** Absent only when an update observes a lane that has no attempt. */
   spec?: Spec;
   /** Whether the engine has made the attempt. A refresh that runs the program skips every create. */
   isMade?: pulumi.Output<boolean>;
@@ -181,7 +182,7 @@ export class Declaration {
     // Plain Pulumi has one update, and so tries only the first rung.
     const rung = this.handoff?.rung ?? buildLadder(options)[0];
     if (!pulumi.runtime.isDryRun()) await uploadRequest(this.context, request);
-    const spec = newSpec(this.context, request, rung, this.handoff?.earlierBootDeaths);
+    const spec = newSpec(this.context, request, rung, this.handoff);
     const { attemptId } = spec.guest;
     const { force, discardEvidence } = options;
     const lease = this.lease({
@@ -192,9 +193,14 @@ export class Declaration {
       discardEvidence,
     });
     const script = this.script(spec);
+    const vm = attemptVm(lane, spec, rung.machine, options);
+    if (spec.holdSeconds > 0) {
+      this.queuedInsert(spec, vm, script, lease);
+      return { outcome, phase: "queued", spec };
+    }
     const instance = new Instance(
       childName("vm", attemptId),
-      { ...instanceArgs(attemptVm(lane, spec, rung.machine, options)), metadata: script.metadata },
+      { ...instanceArgs(vm), metadata: script.metadata },
       // The lease does the deleting: the provider deletes by name, and fails when the guest got there first.
       { parent: this.parent, dependsOn: lease, retainOnDelete: true, customTimeouts: { update: "1m" } },
     );
@@ -208,6 +214,23 @@ export class Declaration {
       spec,
       isMade: pulumi.runtime.isDryRun() ? undefined : ack.stdout.apply((printed) => printed !== undefined),
     };
+  }
+
+  /**
+   * Google's provider cannot ask Compute Engine to hold a request, so a hook makes the insert. The lease deletes this VM
+   * as it does any other. There is no acknowledgement yet, so a request that never becomes a VM leaves no attempt.
+   */
+  private queuedInsert({ guest, holdSeconds }: Spec, vm: Vm, script: StartupScript, lease: Command): void {
+    const params = { requestValidForDuration: { seconds: holdSeconds } };
+    const stdin = script.metadata.apply((metadata) => {
+      const body = { ...insertBody(vm, metadata), params };
+      return JSON.stringify({ ...this.target(guest.attemptId), zone: vm.zone, body } satisfies EnqueueInput);
+    });
+    new Command(
+      childName("insert", guest.attemptId),
+      { create: hook("enqueue"), update: NO_UPDATE, stdin },
+      { parent: this.parent, dependsOn: lease, ignoreChanges: ["stdin"] },
+    );
   }
 
   /** The VM is read, not declared, so no change in the config or in this tool can update or replace it. */
@@ -252,9 +275,9 @@ export class Declaration {
   }
 
   /** Declared after the lease. The engine starts providers one at a time, and the lease's must not wait for Google's. */
-  private script({ guest }: Spec): StartupScript {
+  private script({ guest, holdSeconds }: Spec): StartupScript {
     const script = new StartupScript(childName("script", guest.attemptId), guest, { parent: this.parent });
-    if (this.handoff) script.urn.apply(() => this.startProvider());
+    if (this.handoff && holdSeconds === 0) script.urn.apply(() => this.startProvider());
     return script;
   }
 

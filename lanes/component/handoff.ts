@@ -17,6 +17,8 @@ const handoffSchema = z.object({
   earlierBootDeaths: z.number(),
   /** Set if the launch goes on after a rung without capacity. */
   queued: queuedSchema.optional(),
+  /** Set if Compute Engine is to hold the request for that long, until it has capacity. */
+  holdSeconds: z.number().optional(),
 });
 export type Handoff = z.infer<typeof handoffSchema>;
 

@@ -94,8 +94,8 @@ export function instanceArgs(vm: Vm): InstanceArgs {
   };
 }
 
-/** The body of `instances.insert`, for a VM that belongs to no stack. */
-export function insertBody(vm: Vm, metadata: Record<string, string>): object {
+/** The body of `instances.insert`, for a VM that Pulumi's provider does not make. */
+export function insertBody(vm: Vm, metadata: Record<string, string>): { name: string; [field: string]: unknown } {
   const { name, zone, labels, machine } = vm;
   const { type, image, snapshot, sizeGb } = vm.bootDisk;
   // The provider takes bare names, and the API does not.

@@ -1,9 +1,9 @@
 // The start of an attempt: take the lane, clear away what came before, and lay out what the guest needs.
-import { hostname } from "node:os";
 import { z } from "zod";
 import { NO_GENERATION } from "../../cloud/storage";
 import { epochSeconds } from "../../util/clock";
 import { LaneError } from "../../util/errors";
+import { hostId } from "../../util/process";
 import type { Context } from "../context";
 import { laneError } from "../errors";
 import { attemptLabels, regionOf, secretId, stackName, type LaneId } from "../names";
@@ -47,7 +47,7 @@ const contended = (lane: LaneId): LaneError =>
 
 export async function storeSecrets(context: Context, lane: LaneId, spec: Spec): Promise<void> {
   const { attemptId, secrets, seconds } = spec.guest;
-  const lifetime = seconds.maxRun + spec.keepDiskSeconds + SECRET_MARGIN_SECONDS;
+  const lifetime = spec.holdSeconds + seconds.maxRun + spec.keepDiskSeconds + SECRET_MARGIN_SECONDS;
   const values = Object.entries(readSecrets(Object.keys(secrets), context));
   await Promise.all(
     values.map(([name, value]) =>
@@ -176,7 +176,7 @@ export function claimFor({ options, marks }: LaunchRequest, view: LaneView, spec
     previousAttemptId: (hadVm ? view.current?.attemptId : view.lease?.previousAttemptId) ?? null,
     predecessors: ending.map(({ attemptId }) => attemptId),
     cancels: replace ? ending.filter(({ instance }) => instance).map(({ attemptId }) => attemptId) : [],
-    launcher: { host: hostname(), pid: process.pid },
+    launcher: { host: hostId(), pid: process.pid },
     requestId,
     marks,
     queued,

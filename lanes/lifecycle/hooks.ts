@@ -1,5 +1,5 @@
-// What the lease's and the acknowledgement's commands do. Stacks keep these commands and their input, so neither may
-// ever change in a way that an older stack does not fit.
+// What the commands in a lane's stack do. Stacks keep these commands and their input, so neither may ever change in a
+// way that an older stack does not fit.
 import { z } from "zod";
 import { formatVersion } from "../../startup/contract/reports";
 import type { Environment, Surroundings } from "../../util/surroundings";
@@ -42,10 +42,12 @@ const creation = z.union([
   z.object({ adopt: specSchema, leaseGeneration: z.string().optional() }),
 ]);
 const sighting = z.object({ instanceId: z.string().nullable(), marks: marksSchema.optional() });
+const insert = z.object({ zone: z.string(), body: z.looseObject({ name: z.string() }) });
 
 export type LeaseInput = z.infer<typeof target> & z.infer<typeof creation>;
 export type AckInput = z.infer<typeof target> & z.infer<typeof sighting>;
-export type HookName = "claim" | "release" | "acknowledge";
+export type EnqueueInput = z.infer<typeof target> & z.infer<typeof insert>;
+export type HookName = "claim" | "release" | "acknowledge" | "enqueue";
 
 export async function runHook(name: string, input: unknown, surroundings: Surroundings): Promise<void> {
   const { project, bucket, namePrefix, attemptId, ...rest } = target.parse(input);
@@ -59,6 +61,10 @@ export async function runHook(name: string, input: unknown, surroundings: Surrou
   if (name === "acknowledge") {
     const { instanceId, marks } = sighting.parse(input);
     return acknowledge(context, lane, attemptId, instanceId, marks);
+  }
+  if (name === "enqueue") {
+    const { zone, body } = insert.parse(input);
+    return context.cloud.compute.enqueueInstance(zone, body);
   }
   if (name !== "release") throw new Error(`There is no hook ${name}`);
   const ending = despiteDamage(context);

@@ -14,6 +14,7 @@ import type { Teardown } from "../record/schemas";
 import { machineOffAt } from "../state/cost";
 import { observeOne, type Observation } from "../state/observe";
 import { phaseName } from "../state/phase-name";
+import { waitsInQueue } from "../state/started";
 import { classify } from "../state/verdict";
 import { hasOtherOwner, otherOwnerError, savingSeconds } from "./decision";
 import { clearParts } from "./parts";
@@ -161,7 +162,7 @@ export async function release(
   options: ReleaseOptions,
 ): Promise<Observation> {
   const { bucket } = context.cloud;
-  const seen = await drain(context, await observeOne(context, lane, attemptId), options);
+  let seen = await drain(context, await observeOne(context, lane, attemptId), options);
   const verdict = classify(seen);
   if (seen.instance) {
     if (verdict.unsaved && !options.discardEvidence) {
@@ -169,6 +170,8 @@ export async function release(
       if (stopped.instance && classify(stopped).unsaved) await snapshotAttempt(context, stopped);
     }
     await deleteVm(context, seen.instance);
+    // A request that is withdrawn from the queue never was a VM, unless its guest has reported in the meantime.
+    if (waitsInQueue(seen)) seen = await observeOne(context, lane, attemptId);
   }
   const hadVm = Boolean(seen.instance ?? seen.ack ?? seen.status ?? seen.result ?? seen.teardown ?? seen.damaged?.[0]);
   const clearing = hadVm ? clearParts(context, seen) : undefined;

@@ -28,6 +28,8 @@ export const specSchema = z.object({
   keepDiskSeconds: z.number(),
   /** How long its VM may wait in Compute Engine's queue. */
   queueSeconds: z.number(),
+  /** How long Compute Engine was asked to hold the request until it has capacity. Zero for an ordinary insert. */
+  holdSeconds: z.number().default(0),
   /** How many attempts just before it died in boot on the same kind of machine. */
   earlierBootDeaths: z.number(),
   /** Flags that the handle file repeats. */

@@ -64,7 +64,12 @@ export function guestInput(
 }
 
 /** A new attempt at `request`, on one rung. */
-export function newSpec(context: Context, request: LaunchRequest, rung: Rung, earlierBootDeaths = 0): Spec {
+export function newSpec(
+  context: Context,
+  request: LaunchRequest,
+  rung: Rung,
+  { earlierBootDeaths = 0, holdSeconds = 0 } = {},
+): Spec {
   const { options } = request;
   const { machine, model, zone, hourlyUsd } = rung;
   return {
@@ -82,7 +87,9 @@ export function newSpec(context: Context, request: LaunchRequest, rung: Rung, ea
     bootDiskGb: diskGb(options),
     hourlyUsd,
     earlierBootDeaths,
-    queueSeconds: options.queueTimeout ?? QUEUE_SECONDS,
+    // Compute Engine drops a held request by itself, and gets some time to do so.
+    queueSeconds: holdSeconds > 0 ? holdSeconds + QUEUE_SECONDS : (options.queueTimeout ?? QUEUE_SECONDS),
+    holdSeconds,
     keepDiskSeconds: options.keepDiskFor,
     asked: {
       gpus: options.gpus ?? null,

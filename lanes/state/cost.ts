@@ -4,6 +4,7 @@ import { parseTime } from "../../util/clock";
 import { roundUsd, type Prices } from "../capacity/machines";
 import { latestStatus, type Observation } from "./observe";
 import { ratesOf, rateWhile, type Pricing } from "./rates";
+import { startedAt } from "./started";
 import { classify, heartbeatAt, lostCapacity } from "./verdict";
 
 export const PARTS = ["boot", "work", "saving", "idle"] as const;
@@ -51,7 +52,7 @@ export function costOf(seen: Observation, prices?: Prices, intents?: Pricing["in
   const endedAt =
     verdict.ending?.endedAt ?? status?.endedAt ?? (verdict.stage === "ended" ? (status?.heartbeatAt ?? off) : off);
   const savedAt = verdict.stage === "ended" ? (heartbeatAt(seen) ?? off) : off;
-  let from = spec.createdAt;
+  let from = startedAt(seen) ?? off;
   const spans = [status?.workloadStartedAt ?? endedAt, endedAt, savedAt, off].map((end, index) => {
     const span = { part: PARTS[index] as Part, from, to: Math.max(from, Math.min(end, off)) };
     from = span.to;

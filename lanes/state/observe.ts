@@ -1,5 +1,4 @@
 // Gathers what the cloud knows of a lane. Any failed lookup throws: unknown is not absent.
-import { hostname } from "node:os";
 import type { z } from "zod";
 import { isStopped, type Instance, type Operation } from "../../cloud/compute-resources";
 import type { CloudError } from "../../cloud/http";
@@ -7,7 +6,7 @@ import { DamagedError } from "../../cloud/storage";
 import { OBJECT_NAMES } from "../../startup/contract/constants";
 import { resultSchema, type Status } from "../../startup/contract/reports";
 import { epochSeconds, parseTime } from "../../util/clock";
-import { isProcessAlive } from "../../util/process";
+import { hostId, isProcessAlive } from "../../util/process";
 import type { Context } from "../context";
 import { laneError } from "../errors";
 import { attemptOf, instanceName, stackName, type LaneId } from "../names";
@@ -73,7 +72,7 @@ const HEARTBEAT_SLACK_SECONDS = 5;
 /** Only a process on this machine can be seen to have died. Any other counts as alive until its time is up. */
 export function isAtWork(launcher: { host: string; pid: number; until: number } | null): boolean {
   if (!launcher || epochSeconds() > launcher.until) return false;
-  return launcher.host !== hostname() || isProcessAlive(launcher.pid);
+  return launcher.host !== hostId() || isProcessAlive(launcher.pid);
 }
 
 const isLaunching = (lease: Lease | undefined, attemptId: string): boolean =>

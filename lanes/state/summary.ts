@@ -14,16 +14,19 @@ import { keptDiskOf, type KeptDisk } from "./kept-disk";
 import { latestStatus, type Observation } from "./observe";
 import { phaseName } from "./phase-name";
 import { sentinelCount, sentinelsOf, withSentinels } from "./sentinels";
+import { startedAt } from "./started";
 import { classify, hasUnsavedEvidence, heartbeatAt, isFinal, type Verdict } from "./verdict";
 
 /** What the old dispatcher prints for an age that it does not know. */
 export const UNKNOWN_AGE = 1_000_000_000;
 const QUIET_LOG_SECONDS = 1_800;
 
-export function deadlineOf({ instance, spec }: Observation): string | null {
+export function deadlineOf(seen: Observation): string | null {
+  const { instance, spec } = seen;
   const enforced = instance?.resourceStatus?.scheduling?.terminationTimestamp;
   if (enforced) return new Date(enforced).toISOString();
-  return spec ? isoTime(spec.createdAt + spec.guest.seconds.maxRun) : null;
+  const start = startedAt(seen);
+  return spec && start !== undefined ? isoTime(start + spec.guest.seconds.maxRun) : null;
 }
 
 export const worstCaseUsd = (hourlyUsd: number | null, maxRunSeconds: number): number | null =>

@@ -11,6 +11,8 @@ import { lastSegment, link, newFingerprint, newResource } from "./links";
 import { startOperation } from "./operations";
 import { checkInsert, checkTypeUrls, type InsertRequest } from "./rules";
 
+const QUEUE_CHECK_MS = 250;
+
 function describeInstance(
   request: InsertRequest,
   zone: string,
@@ -86,6 +88,17 @@ function capacityError(world: World, request: InsertRequest, zone: string): ApiE
   return new ApiError(503, "ZONE_RESOURCE_POOL_EXHAUSTED", message);
 }
 
+/** A request that may be held stays PENDING, also while quota is short, until it has capacity or its time is up. */
+async function awaitCapacity(world: World, request: InsertRequest, vm: Vm): Promise<ApiError | undefined> {
+  const holdMs = 1000 * (request.params?.requestValidForDuration?.seconds ?? 0);
+  for (; ; await sleep(QUEUE_CHECK_MS)) {
+    if (world.state.vms.get(`${vm.zone}/${request.name}`) !== vm)
+      throw new ApiError(404, "RESOURCE_NOT_FOUND", "The instance was deleted");
+    const refusal = capacityError(world, request, vm.zone);
+    if (!refusal || Date.now() >= Date.parse(vm.resource.creationTimestamp) + holdMs) return refusal;
+  }
+}
+
 export function insertInstance(
   world: World,
   disks: Disks,
@@ -126,8 +139,7 @@ export function insertInstance(
   return startOperation(world, "insert", resource, async () => {
     const delay = world.faults.take("slow-insert", { instance: request.name });
     if (delay) await sleep(delay.ms);
-    if (world.state.vms.get(key) !== vm) throw new ApiError(404, "RESOURCE_NOT_FOUND", "The instance was deleted");
-    const refusal = capacityError(world, request, zone);
+    const refusal = await awaitCapacity(world, request, vm);
     if (refusal) {
       world.state.vms.delete(key);
       world.record("insert-failed", request.name, { zone, code: refusal.reason });

@@ -51,6 +51,7 @@ export const insertSchema = z.looseObject({
     .min(1),
   guestAccelerators: z.array(z.looseObject({ acceleratorCount: z.number() })).default([]),
   serviceAccounts: z.array(z.object({ email: z.string(), scopes: z.array(z.string()).default([]) })).default([]),
+  params: z.looseObject({ requestValidForDuration: z.object({ seconds: z.coerce.number() }).optional() }).optional(),
   // Unknown fields are dropped: the provider sends `nodeAffinities: [null]`, and crashes if that is echoed.
   scheduling: z
     .object({
@@ -75,6 +76,7 @@ function checkScheduling(request: InsertRequest, type: MachineType): void {
     ...rest
   } = request.scheduling;
   const seconds = Number(rest.maxRunDuration?.seconds);
+  const holdSeconds = request.params?.requestValidForDuration?.seconds ?? 0;
   const hasGpus = type.gpus > 0 || request.guestAccelerators.length > 0;
   const hasLocalSsd = type.localSsds > 0 || request.disks.some((disk) => disk.type === "SCRATCH");
   const maintenance = onHostMaintenance ?? (model === "STANDARD" && !type.gpus ? "MIGRATE" : "TERMINATE");
@@ -97,6 +99,10 @@ function checkScheduling(request: InsertRequest, type: MachineType): void {
       rest.preemptionNoticeDuration !== undefined &&
         !(model === "SPOT" && ["0", "120"].includes(rest.preemptionNoticeDuration.seconds)),
       "preemptionNoticeDuration is for Spot instances, and must be 0 or 120 seconds",
+    ],
+    [
+      holdSeconds !== 0 && !(model === "FLEX_START" && holdSeconds >= 90 && holdSeconds <= 7_200),
+      "params.requestValidForDuration is for FLEX_START, and must be 0 or between 90 and 7200 seconds",
     ],
     [model === "FLEX_START" && !hasGpus, "FLEX_START is for machines with GPUs"],
     [

@@ -75,7 +75,7 @@ export async function wait(
       context.warn(waitingForLogin(String(result.note)), result.reason);
     needsLogin = result.reason === "login_expired";
     // A queued launch has a deadline of its own.
-    if (timeoutSeconds === undefined && result.queued_since) deadline.reset(WITHOUT_DEADLINE_SECONDS);
+    if (timeoutSeconds === undefined && result.phase === "queued") deadline.reset(WITHOUT_DEADLINE_SECONDS);
     // Once it has a VM, the wait is for this attempt, even if the lane is launched again meanwhile.
     if (result.instance_status === "RUNNING") attemptId ??= String(result.attempt_id);
     if (timeoutSeconds === undefined && result.deadline)

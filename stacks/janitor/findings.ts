@@ -8,6 +8,7 @@ import { diskExpiry, snapshotExpiry } from "../../lanes/state/kept-disk";
 import type { LaneView, Observation } from "../../lanes/state/observe";
 import { queuedLaunchOf } from "../../lanes/state/queue";
 import type { Pricing } from "../../lanes/state/rates";
+import { waitsInQueue } from "../../lanes/state/started";
 import { classify, isFinal } from "../../lanes/state/verdict";
 import { isoTime, parseTime } from "../../util/clock";
 import { isDead, type Lock } from "../engine/locks";
@@ -142,6 +143,7 @@ export function judgeInstance(
   }
   if (record.classification === "managed" && isStopped(vm.status))
     return stale(record, "stopped", "A rescue left it behind.");
+  if (seen && waitsInQueue(seen)) return record;
   const ownLimit = vm.scheduling.maxRunDuration?.seconds;
   const limit = ownLimit ? ownLimit + OVERDUE_SECONDS : limits.maxAgeHours * 3_600;
   const runningFor = now - parseTime(vm.lastStartTimestamp ?? vm.creationTimestamp);

@@ -1,5 +1,4 @@
-// Tries one rung after another, and then the ladder again, until a VM runs.
-import { hostname } from "node:os";
+// Tries one rung after another, then Compute Engine's queue, and then the ladder again, until a VM runs.
 import { canRenewLogin } from "../../cloud/identity";
 import { buildLadder, type Rung } from "../../lanes/capacity/ladder";
 import { despiteInterruption } from "../../lanes/context";
@@ -14,10 +13,12 @@ import { isBootLoop, reorder, type PastAttempt } from "../../lanes/state/history
 import { epochSeconds } from "../../util/clock";
 import { formatDuration } from "../../util/duration";
 import { LaneError } from "../../util/errors";
+import { hostId } from "../../util/process";
 import { backoff, Deadline, ignoreAbort, pollUntil } from "../../util/waiting";
 import type { Warning } from "../../util/warnings";
 import type { Stack } from "../engine/stack";
 import type { Session } from "../session";
+import { holdSecondsWithin } from "./flex-queue";
 import type { LaunchSummary } from "./result";
 import { RungLauncher, type Problem } from "./rung";
 
@@ -49,6 +50,9 @@ export class LadderWalk {
   /** The round's last error that was not one of capacity. */
   private otherError?: LaneError;
   private isQueued = false;
+  private timesQueued = 0;
+  /** The flex-start rungs for which Compute Engine would not hold a request. */
+  private readonly refused = new Set<Rung>();
 
   constructor(
     private readonly session: Session,
@@ -70,7 +74,6 @@ export class LadderWalk {
     }
   }
 
-  /** The provider cannot ask flex-start to queue, so Lanes queues by walking the ladder again and again. */
   private async walkUntilQueueTimeout(): Promise<LaunchSummary> {
     const { options, lane, marks = {} } = this.request;
     const { signal } = this.session;
@@ -80,7 +83,8 @@ export class LadderWalk {
     const read = async (): Promise<LaunchSummary | undefined> => {
       if (this.round.length > 0) await refuseIfCancelled(this.session, lane, marks);
       if (!nextRound.passed() && !deadline.passed()) return undefined;
-      const result = await this.tryEachRung(ladder).finally(() => nextRound.reset(pauseAfter(deadline.elapsed())));
+      const round = this.tryEachRung(ladder).then((launched) => launched ?? this.tryQueue(ladder, deadline));
+      const result = await round.finally(() => nextRound.reset(pauseAfter(deadline.elapsed())));
       if (!result && this.canImprove() && !deadline.passed())
         this.session.say(`No capacity. Trying again for ${formatDuration(deadline.left())} more.`);
       return result;
@@ -112,6 +116,30 @@ export class LadderWalk {
     return undefined;
   }
 
+  /** A request keeps no place in the queue when it is renewed, so the zones take turns. */
+  private async tryQueue(ladder: Rung[], deadline: Deadline): Promise<LaunchSummary | undefined> {
+    const isOffered = ({ machine, zone }: Rung): boolean =>
+      !this.round.some(
+        (each) => each.outcome === "not_offered" && each.machine_type === machine.machineType && each.zone === zone,
+      );
+    const usable = ladder.filter((rung) => rung.model === "FLEX_START" && isOffered(rung) && !this.refused.has(rung));
+    const best = usable.filter(({ machine }) => machine.machineType === usable[0]?.machine.machineType);
+    const rung = best[this.timesQueued % best.length];
+    if (!rung || deadline.passed()) return undefined;
+    this.timesQueued++;
+    const place = `${rung.machine.machineType} in ${rung.zone}`;
+    this.session.say(`No capacity. Waiting in Compute Engine's queue for ${place}, which costs nothing.`);
+    const result = await this.launcher.tryRung(rung, this.queued(ladder, holdSecondsWithin(deadline)), deadline);
+    if (result.launched) return result.launched;
+    this.session.signal?.throwIfAborted();
+    this.round.push(this.record(rung, result.problem));
+    if (result.error) {
+      this.refused.add(rung);
+      this.session.warn(`Compute Engine did not queue ${place}: ${result.error.message}`, "queue_refused");
+    }
+    return undefined;
+  }
+
   /** A wait of hours must not end at one failed lookup, or when a login expires. */
   private outlast(error: unknown, deadline: Deadline): undefined {
     const { reason, message } = asLaneError(error) ?? {};
@@ -124,15 +152,15 @@ export class LadderWalk {
   }
 
   /** What the lease says of this launch, so that the lane does not look dead between two tries. */
-  private queued([first, second]: Rung[]): QueuedLaunch | undefined {
+  private queued([first, second]: Rung[], holdSeconds = 0): QueuedLaunch | undefined {
     const { owner, options } = this.request;
     if (!first || !(second ?? options.queueTimeout)) return undefined;
     this.isQueued = true;
     return {
-      host: hostname(),
+      host: hostId(),
       pid: process.pid,
       since: this.since,
-      until: epochSeconds() + this.updateSeconds + 2 * LONGEST_PAUSE_SECONDS,
+      until: epochSeconds() + holdSeconds + this.updateSeconds + 2 * LONGEST_PAUSE_SECONDS,
       owner,
       machineType: first.machine.machineType,
       failures: this.tried.filter(({ outcome }) => outcome !== "boot_loop").length,

@@ -7,11 +7,14 @@ import { warnOfIgnored, warnOfUnapplied } from "../../lanes/request/ignored";
 import { checkOptions, resolveRequest, uploadRequest, type EarlierTry } from "../../lanes/request/resolve";
 import { infoOf, OPTION_KEYS } from "../../lanes/settings/options";
 import { checkDailyCap, recentAttempts } from "../../lanes/state/history";
+import { waitsInQueue } from "../../lanes/state/started";
 import { withScratch } from "../../util/scratch";
+import { Deadline } from "../../util/waiting";
 import { withWarnings } from "../../util/warnings";
 import { Stack } from "../engine/stack";
 import { engineStarts } from "../engine/start-limit";
-import type { Session } from "../session";
+import { withOptions, type Session } from "../session";
+import { awaitQueue } from "./flex-queue";
 import { afterInterruption } from "./interrupted";
 import { LadderWalk, type LaunchResult } from "./ladder-walk";
 import { reportLaunch } from "./result";
@@ -45,9 +48,9 @@ async function launchOrReconnect(
   session: Session,
   lane: LaneId,
   limitSeconds: number,
-  { earlier, resumesInterrupted = false, marks }: TryContext,
+  asTry: TryContext,
 ): Promise<Omit<LaunchResult, "warnings">> {
-  marks ??= await marksBeforeLaunch(session, lane);
+  const { earlier, resumesInterrupted = false, marks = await marksBeforeLaunch(session, lane) } = asTry;
   const asked = {
     ...(await resolveRequest(session, lane, session.options, { origins: session.origins, earlier })),
     marks,
@@ -57,6 +60,18 @@ async function launchOrReconnect(
   const { view, decision, acknowledgedBefore } = await awaitDecision(session, asked);
   if (decision.action !== "create" && decision.attempt.spec) warnOfUnapplied(session, asked, decision.attempt.spec);
   if (decision.action === "replay") return reportLaunch(session, decision.attempt, "replayed");
+  const { queueTimeout } = asked.options;
+  if (decision.action === "reconnect" && queueTimeout && waitsInQueue(decision.attempt)) {
+    // An earlier run of this launch has left its request in the queue, and that keeps its place.
+    session.say("The same workload waits in Compute Engine's queue, which costs nothing.");
+    const deadline = new Deadline(queueTimeout);
+    const hasStarted = await awaitQueue(session, asked, decision.attempt.attemptId, deadline);
+    session.signal?.throwIfAborted();
+    if (!hasStarted) {
+      const rest = withOptions(session, { queueTimeout: `${Math.max(1, Math.ceil(deadline.left()))}s` });
+      return launchOrReconnect(rest, lane, limitSeconds, { ...asTry, marks, earlier: decision.attempt.spec?.guest });
+    }
+  }
   const creating = decision.action === "create";
   const request = creating ? await afterInterruption(session, asked, view, resumesInterrupted) : asked;
   const history = creating ? await recentAttempts(session, lane, view) : [];

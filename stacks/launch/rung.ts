@@ -1,4 +1,5 @@
 // Tries one rung of the ladder, and says truthfully what came of it.
+import { CloudError } from "../../cloud/http";
 import { buildLadder, type Rung } from "../../lanes/capacity/ladder";
 import { despiteInterruption } from "../../lanes/context";
 import { asLaneError, interruptedError, laneError } from "../../lanes/errors";
@@ -13,10 +14,12 @@ import { latestStatus, observeOne, type Observation } from "../../lanes/state/ob
 import { billingNote, deadlineOf } from "../../lanes/state/summary";
 import { classify, isFinal } from "../../lanes/state/verdict";
 import { LaneError } from "../../util/errors";
+import type { Deadline } from "../../util/waiting";
 import { handleOf } from "../compat/handle";
 import type { Stack } from "../engine/stack";
 import { runUpdate } from "../engine/update";
 import type { Session } from "../session";
+import { awaitQueue, holdSecondsWithin } from "./flex-queue";
 import { reportLaunch, saveHandle, type LaunchOutcome, type LaunchSummary } from "./result";
 
 export interface Problem {
@@ -63,7 +66,8 @@ export class RungLauncher {
     this.spotNotice = request.options.spotNotice ?? true;
   }
 
-  async tryRung(rung: Rung, queued: QueuedLaunch | undefined): Promise<RungResult> {
+  /** With `queueUntil`, Compute Engine holds the request, and this waits until it is a VM, has expired or is too late. */
+  async tryRung(rung: Rung, queued: QueuedLaunch | undefined, queueUntil?: Deadline): Promise<RungResult> {
     const { afterUpdate: session, request } = this;
     session.progress?.(`${rung.machine.machineType} (${rung.model}) in ${rung.zone}: Pulumi is at work`);
     const handoff = {
@@ -71,10 +75,13 @@ export class RungLauncher {
       rung,
       earlierBootDeaths: bootDeaths(this.history, rung, workloadDigest(request)),
       queued,
+      holdSeconds: queueUntil && holdSecondsWithin(queueUntil),
     };
     const { decision, failure } = await runUpdate(this.session, this.stack, handoff, this.updateSeconds);
     if (decision?.outcome === "created" || decision?.outcome === "replaced")
       this.made.set(decision.attemptId, decision.outcome);
+    if (!failure && queueUntil && this.made.has(decision.attemptId))
+      return this.afterQueue(rung, queued, decision.attemptId, queueUntil);
     if (!failure) return { launched: await this.report(decision) };
     // The program ends a replay with an error, so that the update changes nothing.
     if (decision?.outcome === "replayed") return { launched: await this.report(decision) };
@@ -89,11 +96,12 @@ export class RungLauncher {
     if (await isCancelled(session, request.marks ?? {}).catch(lookupFailed))
       throw await this.undo().catch(lookupFailed);
     const mayRetry = (): boolean => this.repeatsLeft-- > 0 && !isInterrupted;
-    if (error.reason === "lane_contended" && mayRetry()) return this.tryRung(rung, queued);
+    if (error.reason === "lane_contended" && mayRetry()) return this.tryRung(rung, queued, queueUntil);
     if (!decision || error.reason === "lane_contended") throw error;
 
     const seen = await this.observeAfterUpdate(decision.attemptId).catch(lookupFailed);
     const verdict = classify(seen);
+    if (queueUntil && verdict.stage === "pending") return this.afterQueue(rung, queued, seen.attemptId, queueUntil);
     if (verdict.stage === "pending") throw await this.stillWaiting(seen);
     // The workload may have begun if the VM is live, or if its guest reported any phase before it ended.
     if (!isFinal(verdict) || verdict.phase !== null) {
@@ -101,10 +109,7 @@ export class RungLauncher {
       const unconfirmed = ({ message }: Error): LaneError =>
         unknownOutcome(decision.attemptId, `${message} ${billingOf(seen)}`.trim());
       if (!mayRetry()) throw unconfirmed(error);
-      // However that update fails, the result must not deny this VM.
-      return this.tryRung(rung, queued).catch((cause: Error) => {
-        throw asLaneError(cause)?.details.fields?.workload_dispatched === undefined ? unconfirmed(cause) : cause;
-      });
+      return this.reconnect(rung, queued, unconfirmed);
     }
     await release(session, request.lane, decision.attemptId, { ...request.options, staysQueued: true });
     if (seen.spec?.preemptionNoticeSeconds && failure.refusedSpotNotice) {
@@ -119,6 +124,35 @@ export class RungLauncher {
     // Bad configuration would fail on every rung. But flex-start fails in ways of its own, some with no documented code.
     const isOnlyThisRung = rung.model === "FLEX_START" && !failure.isOurs && !isInterrupted;
     return { problem: { outcome: "error", detail: error.message }, error, isFinal: !isOnlyThisRung };
+  }
+
+  private async afterQueue(
+    rung: Rung,
+    queued: QueuedLaunch | undefined,
+    attemptId: string,
+    deadline: Deadline,
+  ): Promise<RungResult> {
+    const { session, afterUpdate, request } = this;
+    const unconfirmed = (cause: Error): never => {
+      throw cause instanceof CloudError ? unknownOutcome(attemptId, `A lookup failed: ${cause.message}.`) : cause;
+    };
+    const hasStarted = await awaitQueue(session, request, attemptId, deadline).catch(unconfirmed);
+    if (await isCancelled(afterUpdate, request.marks ?? {}).catch(unconfirmed))
+      throw await this.undo().catch(unconfirmed);
+    if (!hasStarted) return { problem: { outcome: "queue_timeout", detail: "The queued request got no machine." } };
+    // This update finds the VM, adds it to the stack and acknowledges it.
+    return this.reconnect(rung, queued, (cause) => unknownOutcome(attemptId, cause.message));
+  }
+
+  /** However the update fails, the result must not deny the VM that is there. */
+  private reconnect(
+    rung: Rung,
+    queued: QueuedLaunch | undefined,
+    unconfirmed: (cause: Error) => LaneError,
+  ): Promise<RungResult> {
+    return this.tryRung(rung, queued).catch((cause: Error) => {
+      throw asLaneError(cause)?.details.fields?.workload_dispatched === undefined ? unconfirmed(cause) : cause;
+    });
   }
 
   /** The lease names our own Pulumi program as the launcher. Its process may outlast the engine by a moment, but is done. */

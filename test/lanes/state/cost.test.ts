@@ -41,6 +41,14 @@ describe("an attempt's cost", () => {
     expect([usd(live).work, costOf(seen(live)).hourlyUsd]).to.deep.equal([17.36, 2.17]);
   });
 
+  it("begins with the VM's start if its request was queued, and is nothing for one that never left the queue", () => {
+    const queued = { ...spec, holdSeconds: 7_200 };
+    const booted = { ...result, status: { ...result.status, bootedAt: 1.5 * HOUR } };
+    expect(usd({ spec: queued, result: booted }).boot).to.equal(1.085);
+    const teardown = { machineOffAt: 3 * HOUR, at: 3 * HOUR, verdict: { status: "dead", reason: "cancelled" } };
+    expect(usd({ spec: queued, result: undefined, teardown }).total).to.equal(0);
+  });
+
   it("can be cut at the start of a period", () => {
     const stopped = costOf(seen({ instance: { status: "TERMINATED", lastStopTimestamp: iso(6) } }));
     expect([0, 5, 8, 11].map((hours) => spentSince([stopped], hours * HOUR))).to.deep.equal([11.53, 2.85, 0.34, 0]);
