@@ -1,8 +1,8 @@
-// IAM: policies, and what they let a VM's service account do. People may do everything.
+// IAM: policies, and what they let a service account do. People may do everything.
 import { createHash, randomBytes } from "node:crypto";
 import { z } from "zod";
-import { BUCKET, PROJECT } from "./address";
-import { ApiError, forbidden, invalid, type Call } from "./http";
+import { DEFAULT_ACCOUNT, PROJECT } from "./address";
+import { ApiError, forbidden, invalid, readJson, type Call } from "./http";
 import { parseCondition } from "./iam/conditions";
 import { readyMadeAllows } from "./iam/ready-made";
 import type { Policy } from "./state";
@@ -10,6 +10,10 @@ import type { World } from "./world";
 
 export const PROJECT_RESOURCE = `projects/${PROJECT}`;
 export const bucketResource = (bucket: string): string => `projects/_/buckets/${bucket}`;
+export const accountResource = (email: string): string => `${PROJECT_RESOURCE}/serviceAccounts/${email}`;
+
+export const accountExists = ({ state }: World, email: string): boolean =>
+  email === DEFAULT_ACCOUNT || state.accounts.has(email);
 
 const objects = (...verbs: string[]): string[] => verbs.map((verb) => `storage.objects.${verb}`);
 const EVERY_OBJECT_VERB = objects("create", "delete", "get", "list");
@@ -22,6 +26,8 @@ const PREDEFINED_ROLES = new Map([
   ["roles/storage.objectCreator", objects("create")],
   ["roles/secretmanager.secretAccessor", ["secretmanager.versions.access"]],
   ["roles/logging.logWriter", []],
+  ["roles/iam.serviceAccountUser", ["iam.serviceAccounts.actAs"]],
+  ["roles/run.invoker", ["run.jobs.run"]],
 ]);
 
 export const policySchema = z.object({
@@ -60,13 +66,17 @@ export function policyAsOf(version: number, policy: Policy): Policy {
 
 export function setPolicy(world: World, resource: string, given: z.infer<typeof policySchema>): Policy {
   if (given.etag && given.etag !== policyOf(world, resource).etag)
-    throw new ApiError(resource === PROJECT_RESOURCE ? 409 : 412, "aborted", "There were concurrent policy changes.");
+    throw new ApiError(
+      resource.startsWith(PROJECT_RESOURCE) ? 409 : 412,
+      "aborted",
+      "There were concurrent policy changes.",
+    );
   for (const { role, members, condition } of given.bindings) {
     if (!permissionsOf(world, role)) throw invalid(`Role (${role}) does not exist in the resource's hierarchy.`);
     if (condition && given.version < 3) throw invalid("A policy with conditions must have version 3.");
     if (condition) parseCondition(condition.expression);
     const accounts = members.flatMap((member) => /^serviceAccount:(.*)/.exec(member)?.[1] ?? []);
-    const absent = accounts.find((email) => !world.state.accounts.has(email));
+    const absent = accounts.find((email) => !accountExists(world, email));
     if (absent) throw invalid(`Service account ${absent} does not exist.`);
   }
   const policy = { ...given, etag: randomBytes(8).toString("base64") };
@@ -75,11 +85,14 @@ export function setPolicy(world: World, resource: string, given: z.infer<typeof 
   return policy;
 }
 
+/** The method `setIamPolicy`, which most services share. */
+export const setPolicyFrom = async (world: World, call: Call, resource: string): Promise<Policy> =>
+  setPolicy(world, resource, (await readJson(call, z.object({ policy: policySchema }))).policy);
+
 function isGranted(world: World, email: string, permission: string, name: string): boolean {
-  const [bucket, object = ""] = /^(projects\/_\/buckets\/[^/]+)(?:\/objects\/(.*))?$/s.exec(name)?.slice(1) ?? [];
   // Only accounts that were made in the sandbox have policies.
-  if (!world.state.accounts.has(email)) return bucket !== bucketResource(BUCKET) || readyMadeAllows(permission, object);
-  return [PROJECT_RESOURCE, ...(bucket ? [bucket] : [])]
+  if (!world.state.accounts.has(email)) return readyMadeAllows(permission, name);
+  return [PROJECT_RESOURCE, /^projects\/_\/buckets\/[^/]+/.exec(name)?.[0] ?? name]
     .flatMap((resource) => policyOf(world, resource).bindings)
     .some(
       ({ role, members, condition }) =>
@@ -89,11 +102,11 @@ function isGranted(world: World, email: string, permission: string, name: string
     );
 }
 
-/** Refuses a guest whose account lacks the permission. */
-export function demand(world: World, { vm }: Call, permission: string, name: string): void {
-  const email = vm?.resource.serviceAccounts[0]?.email;
-  if (!vm || !email || isGranted(world, email, permission, name)) return;
-  world.record("denied", vm.resource.name, { permission, name });
+/** Refuses a guest or an execution whose account lacks the permission. */
+export function demand(world: World, caller: Pick<Call, "vm" | "account">, permission: string, name: string): void {
+  const email = caller.account ?? caller.vm?.resource.serviceAccounts[0]?.email;
+  if (!email || isGranted(world, email, permission, name)) return;
+  world.record("denied", caller.vm?.resource.name ?? null, { permission, name });
   throw forbidden(`${email} does not have ${permission} access to ${name}.`);
 }
 

@@ -15,7 +15,10 @@ const store = {
   op: z.enum(["write", "read", "all"]).default("write"),
   path: text,
 };
-const service = z.enum(["compute", "storage", "secretmanager", "cloudresourcemanager", "serviceusage", "iam"]);
+const service = z.enum([
+  ...(["compute", "storage", "secretmanager", "cloudresourcemanager", "serviceusage", "iam"] as const),
+  ...(["run", "cloudscheduler", "logging"] as const),
+]);
 const anyApi = { ...api, service: service.optional(), who: z.enum(["guest", "client", "all"]).default("all") };
 
 const STANDING = {
@@ -64,6 +67,7 @@ const STANDING = {
   "close-console": z.strictObject(scope),
   "broken-python": z.strictObject(scope),
   "broken-gpus": z.strictObject({ ...scope, working: whole.default(0) }),
+  "kill-execution": z.strictObject({ count: whole.default(1), method: api.method, path: text }),
   "customer-key": z.strictObject({}),
   "foreign-bucket": z.strictObject({ bucket: z.string() }),
   // These two change what the project says of itself, and refuse nothing.
@@ -81,6 +85,7 @@ const EVENTS = {
   "disable-api": z.strictObject({ service: z.string() }),
   "expire-login": z.strictObject({}),
   "new-login": z.strictObject({}),
+  tick: z.strictObject({}),
   oom: z.strictObject({ instance: z.string() }),
 };
 

@@ -35,6 +35,8 @@ export interface Call {
   origin: string;
   /** The VM that the call comes from, if any. */
   vm?: Vm;
+  /** The service account of the Cloud Run execution that it comes from, if any. */
+  account?: string;
 }
 
 /** What it returns is sent as JSON, unless it has answered by itself. */
@@ -122,10 +124,10 @@ export function onlyAskedFields(call: Call, answer: unknown): unknown {
 /** Takes the request and never answers it. */
 export const hang = (call: Call): Promise<never> => new Promise(() => call.request.resume());
 
-export const bearerToken = (call: Call): string =>
+export const bearerToken = (call: Pick<Call, "request">): string =>
   /^Bearer (.+)$/.exec(call.request.headers.authorization ?? "")?.[1] ?? "";
 
-export function proxyPassword(call: Call): string {
+export function proxyPassword(call: Pick<Call, "request">): string {
   const encoded = /^Basic (.+)$/.exec(call.request.headers["proxy-authorization"] ?? "")?.[1] ?? "";
   return Buffer.from(encoded, "base64")
     .toString()

@@ -18,7 +18,7 @@ async function main(folder: string): Promise<void> {
   const newSecret = (): string => randomBytes(24).toString("hex");
   const world = new World(folder, newSecret(), newSecret());
   const host = inspectHost(world.path("boots", "trial"), process.env);
-  const { server, power } = new Sandbox(world, host);
+  const { server, power, executions } = new Sandbox(world, host);
   await once(server.listen(0, "127.0.0.1"), "listening");
   world.authority = `127.0.0.1:${(server.address() as AddressInfo).port}`;
 
@@ -30,7 +30,7 @@ async function main(folder: string): Promise<void> {
     if (stopping) return;
     stopping = true;
     server.close();
-    await power.cutAllPower();
+    await Promise.all([power.cutAllPower(), executions.cancel()]);
     if (existsSync(addressFile)) world.state.save();
     rmSync(addressFile, { force: true });
     process.exit(0);

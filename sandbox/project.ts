@@ -1,14 +1,14 @@
 import { z } from "zod";
 import {
+  accountResource,
   heldPermissions,
   permissionsRequest,
   policyAsOf,
   policyOf,
-  policySchema,
   PROJECT_RESOURCE,
-  setPolicy,
+  setPolicyFrom,
 } from "./access";
-import { PROJECT, PROJECT_NUMBER } from "./address";
+import { DEFAULT_ACCOUNT, PROJECT, PROJECT_NUMBER } from "./address";
 import { newId } from "./compute/links";
 import { ApiError, dispatch, invalid, notFound, readJson, route, type Call, type Route } from "./http";
 import type { AccountResource } from "./state";
@@ -16,14 +16,15 @@ import type { World } from "./world";
 
 export const SERVICES = [
   "cloudresourcemanager",
+  "cloudscheduler",
   "compute",
   "iam",
   "logging",
+  "run",
   "secretmanager",
   "serviceusage",
   "storage",
 ].map((name) => `${name}.googleapis.com`);
-export const DEFAULT_ACCOUNT = `${PROJECT_NUMBER}-compute@developer.gserviceaccount.com`;
 
 const described = { description: z.string().optional() };
 const newAccount = z.object({
@@ -54,7 +55,7 @@ export class ProjectApi {
   constructor(private readonly world: World) {}
 
   handle(call: Call): unknown {
-    if (call.vm) throw new ApiError(403, "forbidden", "The caller does not have permission");
+    if (call.vm ?? call.account) throw new ApiError(403, "forbidden", "The caller does not have permission");
     // Google's provider cuts the version off an endpoint only if it is https, so here it comes twice.
     return dispatch(this.routes, call, call.path.replace("/v1/v1/", "/v1/"));
   }
@@ -67,9 +68,7 @@ export class ProjectApi {
         const { options } = await readJson(call, policyRequest);
         return policyAsOf(options.requestedPolicyVersion, policyOf(this.world, PROJECT_RESOURCE));
       }),
-      route("POST", `${base}:setIamPolicy`, async (call) =>
-        setPolicy(this.world, PROJECT_RESOURCE, (await readJson(call, z.object({ policy: policySchema }))).policy),
-      ),
+      route("POST", `${base}:setIamPolicy`, (call) => setPolicyFrom(this.world, call, PROJECT_RESOURCE)),
       route("POST", `${base}:testIamPermissions`, (call) => this.test(call)),
     ];
   }
@@ -106,7 +105,7 @@ export class ProjectApi {
       route("POST", `${base}/serviceAccounts`, async (call) => {
         const { accountId, serviceAccount } = await readJson(call, newAccount);
         const email = `${accountId}@${PROJECT}.iam.gserviceaccount.com`;
-        const name = `${PROJECT_RESOURCE}/serviceAccounts/${email}`;
+        const name = accountResource(email);
         const account = { ...serviceAccount, name, email, projectId: PROJECT, uniqueId: newId() };
         return this.add("account", this.world.state.accounts, email, account);
       }),
@@ -115,6 +114,17 @@ export class ProjectApi {
         "POST",
         `${accounts}/([^/]+):testIamPermissions`,
         (call, email) => this.account(call, email) && this.test(call),
+      ),
+      route("DELETE", `${accounts}/:`, (call, email) => {
+        this.account(call, email);
+        this.world.state.accounts.delete(email);
+        this.world.record("account-delete", null, { name: email });
+      }),
+      route("POST", `${accounts}/([^/]+):getIamPolicy`, (call, email) =>
+        policyOf(this.world, accountResource(this.account(call, email).email)),
+      ),
+      route("POST", `${accounts}/([^/]+):setIamPolicy`, (call, email) =>
+        setPolicyFrom(this.world, call, accountResource(this.account(call, email).email)),
       ),
       route("POST", `${base}/roles`, async (call) => {
         const { roleId, role } = await readJson(call, newRole);

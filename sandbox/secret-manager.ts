@@ -81,7 +81,15 @@ export class SecretManagerApi {
     if (fault) throw new ApiError(fault.status, "injected", "The sandbox was told to fail this request.");
     const hasScope = call.vm?.resource.serviceAccounts[0]?.scopes.some((scope) => scope.endsWith("/cloud-platform"));
     if (call.vm && !(hasScope && call.path.endsWith(":access"))) throw forbidden("Permission denied.");
+    if (call.account && !call.path.endsWith(":access")) this.demandOf(call);
     return dispatch(this.routes, call);
+  }
+
+  private demandOf(call: Call): void {
+    const [, id, action] = /^\/([^/:]+)(:addVersion)?$/.exec(call.path.slice(BASE.length)) ?? [];
+    const ofProject = call.method === "GET" ? "secrets.list" : "secrets.create";
+    const permission = action ? "versions.add" : id ? "secrets.delete" : ofProject;
+    demand(this.world, call, `secretmanager.${permission}`, `projects/${PROJECT_NUMBER}${id ? `/secrets/${id}` : ""}`);
   }
 
   private secret(id: string): SecretEntry {

@@ -27,6 +27,10 @@ import type { Host } from "./machine/host";
 import { Power } from "./machine/power";
 import { guestToken, serveMetadata } from "./metadata-server";
 import { demandEnabled, ProjectApi, SERVICES } from "./project";
+import { Executions } from "./run/executions";
+import { CloudRunApi } from "./run/jobs";
+import { serveLogging } from "./run/logging";
+import { SchedulerApi } from "./run/scheduler";
 import { SecretManagerApi } from "./secret-manager";
 import { StorageApi } from "./storage/api";
 import type { World } from "./world";
@@ -41,6 +45,9 @@ export class Sandbox {
     (request, response) => void this.serve(request, response),
   );
   readonly power: Power;
+  readonly executions: Executions;
+  private readonly cloudRun: CloudRunApi;
+  private readonly scheduler: SchedulerApi;
   private readonly compute: ComputeApi;
   private readonly storage: StorageApi;
   private readonly secrets: SecretManagerApi;
@@ -63,6 +70,9 @@ export class Sandbox {
     this.storage = new StorageApi(world);
     this.secrets = new SecretManagerApi(world);
     this.project = new ProjectApi(world);
+    this.executions = new Executions(world, host);
+    this.cloudRun = new CloudRunApi(world, this.executions);
+    this.scheduler = new SchedulerApi(world, this.cloudRun);
     this.hub = new HubApi(world);
     this.logins = new Logins(world);
     this.pulumiCloud = new PulumiCloud(world);
@@ -79,6 +89,7 @@ export class Sandbox {
     const [, prefix = "", secret, path = "", search] = /^(\/_vm\/(\w+))?([^?]*)\??(.*)$/s.exec(url) ?? [];
     const vm = secret ? [...this.world.state.vms.values()].find((each) => each.secret === secret) : undefined;
     const origin = `http://${this.world.authority}${prefix}`;
+    const task = this.executions.taskOf(bearerToken({ request }) || proxyPassword({ request }));
     const call = {
       request,
       response,
@@ -87,10 +98,14 @@ export class Sandbox {
       query: new URLSearchParams(search),
       origin,
       vm,
+      account: task?.template.serviceAccount,
     };
+    const facts = { method: call.method, path: call.query.get("name") ?? path.replaceAll("%2F", "/") };
+    // The request takes effect, and its sender is gone before it can act on the answer.
+    const killed = task && this.world.faults.take("kill-execution", facts) ? task : undefined;
     try {
       if (secret && !vm) throw unauthorized();
-      const answer = await this.answer(call);
+      const answer = await this.answer(call).finally(() => killed?.kill());
       if (!response.headersSent) reply(call, 200, onlyAskedFields(call, answer ?? {}));
     } catch (cause) {
       // A caller that has hung up is routine here, where machines lose their power.
@@ -131,10 +146,16 @@ export class Sandbox {
     if (this.world.faults.take("api-drop", facts)) return void call.request.destroy();
     if (this.world.faults.take("api-hang", facts)) return hang(call);
     const fault = this.world.faults.take("api-error", facts);
-    const api = service === "compute" ? this.compute : this.project;
-    const answer = fault?.after === false ? undefined : await api.handle(call);
+    const answer = fault?.after === false ? undefined : await this.handle(call, service);
     if (fault) throw new ApiError(fault.status, "injected", "The sandbox was told to fail this request.");
     return answer;
+  }
+
+  private handle(call: Call, service: string): unknown {
+    if (service === "compute") return this.compute.handle(call);
+    if (service === "run") return this.cloudRun.handle(call);
+    if (service === "cloudscheduler") return this.scheduler.handle(call);
+    return service === "logging" ? serveLogging(this.world, call) : this.project.handle(call);
   }
 
   /** The faults that any of Google's services can have. */
@@ -177,6 +198,7 @@ export class Sandbox {
       if (token !== guestToken(call.vm)) throw unauthorized();
       return call.vm.resource.serviceAccounts[0]?.email ?? "";
     }
+    if (call.account) return call.account;
     const user = this.logins.userOf(token);
     if (!user) throw unauthorized();
     return user;
@@ -210,6 +232,7 @@ export class Sandbox {
       this.logins.clear();
     } else if (name === "expire-login") this.logins.expire();
     else if (name === "new-login") this.logins.logIn();
+    else if (name === "tick") this.scheduler.tick();
     else if (name === "disable-api") this.disable(String(fields.service));
     else if (name === "age") this.age(String(fields.instance), Number(fields.hours));
     else if (!["preempt", "maintenance", "reset", "oom"].includes(name)) this.world.faults.add(name, fields);

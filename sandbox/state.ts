@@ -109,6 +109,36 @@ export interface SecretEntry {
   versions: string[];
 }
 
+export interface JobResource {
+  name: string;
+  generation: string;
+  executionCount: number;
+  template: {
+    template: {
+      containers: [{ command: string[]; args: string[]; env: { name: string; value: string }[] }];
+      serviceAccount: string;
+      timeout: string;
+      maxRetries: number;
+    };
+  };
+  [field: string]: unknown;
+}
+
+export interface ExecutionResource {
+  name: string;
+  createTime: string;
+  completionTime?: string;
+  [field: string]: unknown;
+}
+
+export interface ScheduleResource {
+  name: string;
+  schedule: string;
+  state: "ENABLED" | "PAUSED";
+  httpTarget: { uri: string; oauthToken: { serviceAccountEmail: string } };
+  [field: string]: unknown;
+}
+
 export interface HubFile {
   sha256: string;
   size: number;
@@ -133,12 +163,16 @@ export class State {
   readonly services = new Map<string, "ENABLED" | "DISABLED">();
   readonly accounts = new Map<string, AccountResource>();
   readonly roles = new Map<string, RoleResource>();
-  /** By the name of the project or bucket, as IAM spells it. */
+  /** By the name of the project, bucket, account or job, as IAM spells it. */
   readonly policies = new Map<string, Policy>();
   readonly buckets = new Map<string, BucketResource>();
   /** By `bucket/name`. */
   readonly objects = new ObjectMap<ObjectEntry>();
   readonly secrets = new Map<string, SecretEntry>();
+  /** Cloud Run's jobs and executions, and Cloud Scheduler's jobs, each by its whole name. */
+  readonly jobs = new Map<string, JobResource>();
+  readonly executions = new Map<string, ExecutionResource>();
+  readonly schedules = new Map<string, ScheduleResource>();
   readonly hubRepos = new Map<string, HubRepo>();
   /** What an older sandbox has saved in place of `hubRepos`, by `owner/name/path`. */
   readonly hubFiles = new Map<string, HubFile>();

@@ -16,7 +16,7 @@ export class World {
     /** The Hub takes any user's token, so its address carries the secret instead. */
     readonly hubKey: string,
   ) {
-    for (const name of ["objects", "disks", "snapshots", "boots", "serial", "hub", "pulumi-state"]) {
+    for (const name of ["objects", "disks", "snapshots", "boots", "serial", "hub", "executions", "pulumi-state"]) {
       mkdirSync(this.path(name), { recursive: true });
     }
     this.state = new State(this.path("cloud.json"));

@@ -6,11 +6,15 @@ import { pack, TerraformProvider, unpack, type Packed, type Reply } from "./terr
 import { propose, toPulumi, toTerraform, type Block } from "./terraform-values";
 
 const RESOURCE_TYPES = new Map([
+  ["gcp:cloudrunv2/job:Job", "google_cloud_run_v2_job"],
+  ["gcp:cloudrunv2/jobIamMember:JobIamMember", "google_cloud_run_v2_job_iam_member"],
+  ["gcp:cloudscheduler/job:Job", "google_cloud_scheduler_job"],
   ["gcp:compute/instance:Instance", "google_compute_instance"],
   ["gcp:projects/service:Service", "google_project_service"],
   ["gcp:projects/iAMCustomRole:IAMCustomRole", "google_project_iam_custom_role"],
   ["gcp:projects/iAMMember:IAMMember", "google_project_iam_member"],
   ["gcp:serviceaccount/account:Account", "google_service_account"],
+  ["gcp:serviceaccount/iAMMember:IAMMember", "google_service_account_iam_member"],
   ["gcp:storage/bucket:Bucket", "google_storage_bucket"],
   ["gcp:storage/bucketIAMMember:BucketIAMMember", "google_storage_bucket_iam_member"],
 ]);

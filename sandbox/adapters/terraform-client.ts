@@ -1,4 +1,4 @@
-import { spawn } from "node:child_process";
+import { spawn, type ChildProcess } from "node:child_process";
 import { existsSync, readFileSync, rmSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { createInterface } from "node:readline";
@@ -60,6 +60,7 @@ function simplify({ attributes, children }: RawBlock): Block {
 /** Google's Terraform provider, as a child process. */
 export class TerraformProvider {
   private readonly client: Promise<grpc.Client>;
+  private child?: ChildProcess;
 
   constructor(
     private readonly binary: string,
@@ -71,7 +72,7 @@ export class TerraformProvider {
   private async start(): Promise<grpc.Client> {
     // Collecting garbage less often halves the provider's start-up time.
     const env = { GOGC: "400", ...process.env, TF_PLUGIN_MAGIC_COOKIE: MAGIC_COOKIE, PLUGIN_PROTOCOL_VERSIONS: "5" };
-    const child = spawn(this.binary, { env, stdio: ["ignore", "pipe", "pipe"] });
+    const child = (this.child = spawn(this.binary, { env, stdio: ["ignore", "pipe", "pipe"] }));
     let log = "";
     child.stderr.on("data", (bytes: Buffer) => (log = (log + bytes.toString()).slice(-4000)));
     child.on("close", (status) => status && console.error(`Google's provider exited ${status}: ${log}`));
@@ -84,6 +85,12 @@ export class TerraformProvider {
       return client;
     }
     throw new Error(`Google's provider did not start: ${log}`);
+  }
+
+  /** An adapter need not call this, since the engine kills its whole group of processes. */
+  async stop(): Promise<void> {
+    (await this.client).close();
+    this.child?.kill("SIGKILL");
   }
 
   async call(method: string, request: object): Promise<Reply> {

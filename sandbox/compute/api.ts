@@ -4,8 +4,7 @@ import { demand } from "../access";
 import { ApiError, dispatch, forbidden, invalid, notFound, paginate, readJson, route } from "../http";
 import type { Call, Route } from "../http";
 import type { Power } from "../machine/power";
-import { PROJECT } from "../address";
-import { DEFAULT_ACCOUNT } from "../project";
+import { DEFAULT_ACCOUNT, PROJECT } from "../address";
 import type { OperationResource, SnapshotResource, Vm } from "../state";
 import type { World } from "../world";
 import { imageSizeGb, machineType, regionOf, ZONES } from "./catalog";
@@ -15,6 +14,7 @@ import { insertInstance } from "./insert";
 import { API_ROOT, link, newFingerprint } from "./links";
 import { networkRoutes, PROJECT_LIMITS, quotasOf } from "./networks";
 import { startOperation } from "./operations";
+import { demandOfInsert, demandOfRequest } from "./permissions";
 import { insertSchema, labelsSchema, metadataItems, resourceName } from "./rules";
 
 const PAGE = 500;
@@ -63,6 +63,7 @@ export class ComputeApi {
     const [, view, image] = /\/(images\/family|images|imageFamilyViews)\/([^/]+)$/.exec(path) ?? [];
     if (image)
       return view === "imageFamilyViews" ? { image: describeImage(project, image) } : describeImage(project, image);
+    if (call.account) demandOfRequest(this.world, call, path);
     if (!call.vm && /^\/(regions|global\/networks|global\/routes)\b/.test(path))
       return dispatch(networkRoutes(this.world), call, `projects/${project}${path}`);
     if (project !== PROJECT) throw notFound(`projects/${project}`);
@@ -154,7 +155,9 @@ export class ComputeApi {
       route("GET", "/zones/:/instances/:", (_, zone, name) => this.vm(zone, name).resource),
       route("POST", "/zones/:/instances", async (call, zone) => {
         describeZone(zone);
-        return insertInstance(this.world, this.disks, this.power, zone, await readJson(call, insertSchema));
+        const request = await readJson(call, insertSchema);
+        demandOfInsert(this.world, call, zone, request);
+        return insertInstance(this.world, this.disks, this.power, zone, request);
       }),
       change("DELETE", "delete", async (vm, call) => {
         const facts = { instance: vm.resource.name };
@@ -246,6 +249,7 @@ export class ComputeApi {
       }),
       route("POST", "/zones/:/disks/:/createSnapshot", async (call, zone, diskName) => {
         const asked = await readJson(call, newSnapshot);
+        demand(this.world, call, "compute.snapshots.create", `projects/${PROJECT}/global/snapshots/${asked.name}`);
         const disk = this.disks.get(zone, diskName);
         return startOperation(this.world, "createSnapshot", disk, this.disks.planSnapshot(disk, asked));
       }),

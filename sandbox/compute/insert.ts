@@ -1,8 +1,8 @@
 import { randomBytes } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
+import { DEFAULT_ACCOUNT } from "../address";
 import { ApiError, invalid } from "../http";
 import type { Power } from "../machine/power";
-import { DEFAULT_ACCOUNT } from "../project";
 import type { DiskResource, InstanceResource, OperationResource, Vm } from "../state";
 import type { World } from "../world";
 import { regionOf, type MachineType } from "./catalog";

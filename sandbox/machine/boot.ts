@@ -91,6 +91,7 @@ export class Boot {
       LANES_COMPUTE_ENDPOINT: `http://${address}/compute/v1`,
       LANES_STORAGE_ENDPOINT: `http://${address}`,
       LANES_SECRETS_ENDPOINT: `http://${address}/secretmanager/v1`,
+      LANES_CLOUD_RUN_ENDPOINT: `http://${address}/run/v2`,
       // The host's own engine would run a container outside the sandbox, with the host's processes in reach.
       DOCKER_HOST: `unix://${root}/run/docker.sock`,
       LANES_GUEST_ROOT: root,

@@ -70,7 +70,7 @@ function setBucketPolicy(world: World, name: string, policy: z.infer<typeof poli
 export function bucketRoutes(world: World): Route[] {
   const forPeople = (method: string, path: string, handler: Handler): Route =>
     route(method, `/storage/v1/b${path}`, (call, ...parts) => {
-      if (call.vm) throw forbidden("The caller does not have access to the bucket's settings.");
+      if (call.vm ?? call.account) throw forbidden("The caller does not have access to the bucket's settings.");
       return handler(call, ...parts);
     });
   return [

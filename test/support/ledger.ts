@@ -17,6 +17,22 @@ export function readSerial(sandbox: string, prefix = "") {
   return names.map((name) => readFileSync(join(folder, name), "utf8")).join("");
 }
 
+/** What the runner's executions have printed, in order. */
+export function readExecutions(sandbox: string) {
+  const folder = join(sandbox, "executions");
+  const linesOf = (name: string) =>
+    readFileSync(join(folder, name), "utf8")
+      .split("\n")
+      .slice(0, -1)
+      .map((line) => JSON.parse(line))
+      .map(({ timestamp, textPayload }) => [timestamp, `${name.slice(-11, -6)} ${textPayload}`]);
+  const lines = (existsSync(folder) ? readdirSync(folder) : []).flatMap(linesOf);
+  return lines
+    .sort(([a], [b]) => Date.parse(a) - Date.parse(b))
+    .map((line) => line.join(" ").slice(11))
+    .join("\n");
+}
+
 /** The end of each of the sandbox's logs, to show with a failure. */
 export function diagnostics(sandbox: string) {
   const ledger = readEvents(sandbox)
@@ -24,5 +40,6 @@ export function diagnostics(sandbox: string) {
     .map((event) => JSON.stringify({ ...event, body: undefined }).slice(0, 200));
   const log = join(sandbox, "sandbox.log");
   const errors = existsSync(log) ? readFileSync(log, "utf8") : "";
-  return ["Console:", readSerial(sandbox).slice(-3000), "Ledger:", ...ledger, errors].join("\n");
+  const runner = readExecutions(sandbox).slice(-5000);
+  return ["Console:", readSerial(sandbox).slice(-3000), "Runner:", runner, "Ledger:", ...ledger, errors].join("\n");
 }

@@ -72,9 +72,10 @@ describe("the VMs' grant on the record bucket", () => {
     const levels = [parts];
     while (levels.length < 4) levels.push(levels.at(-1).flatMap((name) => parts.map((part) => `${name}/${part}`)));
     const allowed = levels.flat().filter(mayWrite("records"));
+    const inBucket = "projects/_/buckets/lanes-sandbox-records/objects/";
     expect(allowed).to.not.be.empty;
     for (const permission of ["storage.objects.create", "storage.objects.delete"])
-      expect(levels.flat().filter((name) => readyMadeAllows(permission, name))).to.deep.equal(allowed);
+      expect(levels.flat().filter((name) => readyMadeAllows(permission, inBucket + name))).to.deep.equal(allowed);
   });
 });
 
