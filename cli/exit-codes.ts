@@ -18,6 +18,10 @@ export const exitCodeOfReason = ({ reason }: { reason?: string | null }): number
 export const exitCodeOfAudit = ({ reason }: AuditResult): number =>
   exitCodeOfReason({ reason: reason === "lookup_failed" ? "listing_failed" : reason });
 
+/** A submission has succeeded unless there was nothing that the runner could have started. */
+export const exitCodeOfSubmission = ({ status }: PlanResult): number =>
+  status === "failed" || status === "cancelled" ? EXIT.dead : EXIT.ok;
+
 export const exitCodeOfPlan = ({ status }: PlanResult): number =>
   ({
     done: EXIT.ok,

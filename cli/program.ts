@@ -6,6 +6,7 @@ import { defineInspectCommands } from "./commands/inspect";
 import { defineLaunch } from "./commands/launch";
 import { definePlanCommands } from "./commands/plan";
 import { defineProjectCommands } from "./commands/project";
+import { defineRunnerCommands } from "./commands/runner";
 import { defineSandboxCommands } from "./commands/sandbox";
 import { defineTeardownCommands } from "./commands/teardown";
 import { withExamples } from "./define";
@@ -24,6 +25,7 @@ export function buildProgram(): Command {
   defineFleetCommands(program);
   definePlanCommands(program);
   defineProjectCommands(program);
+  defineRunnerCommands(program);
   defineSandboxCommands(program);
   defineCompletionCommands(program);
   return withExamples(program, [

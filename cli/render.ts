@@ -11,6 +11,8 @@ import type { DryRunResult } from "../stacks/launch/dry-run";
 import type { LaunchResult } from "../stacks/launch/ladder-walk";
 import type { PlanResult } from "../stacks/plan/report";
 import type { DoctorResult } from "../stacks/project/doctor/doctor";
+import type { RunnerStatus } from "../stacks/runner/status";
+import type { DetachedLaunch } from "../stacks/runner/submit/launch";
 import type { RescueResult } from "../stacks/teardown/rescue";
 import type { TeardownResult } from "../stacks/teardown/teardown";
 import { formatDuration } from "../util/duration";
@@ -92,13 +94,15 @@ export async function ladder(result: DryRunResult): Promise<string> {
   return `${sources}\n${await table(head, rows)}\nNothing was created.`;
 }
 
-export const launched = (result: LaunchResult): string =>
-  fields(result, ["lane", "outcome", "workload_dispatched", "attempt_id", "record_url", "handle_sidecar_path"]);
+export const launched = (result: LaunchResult | DetachedLaunch): string =>
+  "detached" in result
+    ? fields(result, ["lane", "outcome", "detached", "workload_dispatched", "attempt_id", "note"])
+    : fields(result, ["lane", "outcome", "workload_dispatched", "attempt_id", "record_url", "handle_sidecar_path"]);
 
 export function lanes(result: ListResult): string | Promise<string> {
   const rows = result.lanes.map((lane) => [
     lane.lane,
-    lane.phase === "queued" ? "queued" : lane.status,
+    lane.phase === "queued" && lane.status === "running" ? "queued" : lane.status,
     withDamage(lane.gate ?? lane.reason ?? lane.progress ?? lane.current_phase, lane.damaged),
     lane.instance_status ?? (lane.status === "running" || lane.note ? "none" : "gone"),
     lane.machine_type,
@@ -179,6 +183,16 @@ export async function cost(result: CostResult): Promise<string> {
     ...describeLeftOut("The total", left_out),
     `Estimated from prices of ${result.prices_as_of}. Now spending ${showSum(hourly_usd_now, unpricedNow, dollars).replace("unknown", "an unknown amount")} an hour.`,
     ...describeLeftOut("That", left_out_now),
+  ].join("\n");
+}
+
+export function runner(result: RunnerStatus): string {
+  const { last_execution: last, running, work } = result;
+  return [
+    fields(result, ["status", "job", "version", "build", "schedule", "note"]),
+    ...(last ? [line("last execution", `${last.name} ${last.status} at ${last.ended_at}`)] : []),
+    ...running.map(({ name, started_at }) => line("running", `${name} since ${started_at}`)),
+    ...work.map(({ kind, name, issue, owner }) => line(kind, `${name}, of issue ${issue}, from ${owner}`)),
   ].join("\n");
 }
 

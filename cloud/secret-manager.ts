@@ -9,6 +9,7 @@ const secretSchema = z.object({
 });
 export type Secret = z.infer<typeof secretSchema>;
 
+const versionSchema = z.object({ payload: z.object({ data: z.string() }) });
 const listPage = z.object({ nextPageToken: z.string().optional(), secrets: z.array(secretSchema).default([]) });
 
 export class SecretManager {
@@ -44,6 +45,14 @@ export class SecretManager {
     });
     const version = { payload: { data: Buffer.from(value).toString("base64") } };
     await this.credentials.send({ method: "POST", url: `${this.base}/${secretId}:addVersion`, json: version });
+  }
+
+  /** The first version, which unlike `latest` can be read as soon as it is written. Nothing, when the secret is gone. */
+  async read(secretId: string): Promise<string | undefined> {
+    const response = await this.credentials.send({ url: `${this.base}/${secretId}/versions/1:access`, accept: [404] });
+    if (response.status === 404) return undefined;
+    const { payload } = parseBody(response.body, versionSchema, `The secret ${secretId}`);
+    return Buffer.from(payload.data, "base64").toString();
   }
 
   async delete(secretId: string): Promise<void> {

@@ -100,6 +100,8 @@ export const ownerLabel = (principal: string): string =>
     .slice(0, 40)}-${shortDigest(principal).slice(0, 12)}`;
 
 export const secretId = (attemptId: string, variable: string): string => `lanes-${attemptId}-${variable}`;
+/** VMs can read only the secrets of attempts, so these are out of their reach. */
+export const submittedSecretId = (revision: string, variable: string): string => `lanes-work-${revision}-${variable}`;
 export const snapshotName = (attemptId: string): string => `lanes-${attemptId}`.slice(0, NAME_LIMIT).replace(/-+$/, "");
 export const rescueName = (attemptId: string): string => `lanes-rescue-${attemptId}`;
 

@@ -3,12 +3,12 @@ import { existsSync } from "node:fs";
 import { dirname, resolve } from "node:path";
 import { asLaneError, laneError } from "../lanes/errors";
 import { checkAttemptId, laneId, stackName } from "../lanes/names";
+import type { PlanId } from "../lanes/record/objects";
 import { fileLayer, resolveSettings, variableLayer, type Layer } from "../lanes/settings/sources";
 import { checkFlags, readAsDispatcher, splitFlags } from "../stacks/compat/flags";
 import { handlePaths, readHandle, type HandleFacts } from "../stacks/compat/handle";
 import type { WithVerdict } from "../stacks/compat/values";
 import { poll, type PollResult } from "../stacks/inspect/poll";
-import type { Plan } from "../stacks/plan/document";
 import type { Session } from "../stacks/session";
 import type { TeardownTarget } from "../stacks/teardown/teardown";
 import { secondsIn } from "../util/duration";
@@ -23,6 +23,7 @@ import {
   type Interruptible,
   type LaneSettings,
   type LanesOptions,
+  type PlanName,
   type PollArgs,
 } from "./inputs";
 import { open, type Caller, type Opening } from "./open";
@@ -183,9 +184,14 @@ export class Client {
   }
 
   /** Settings shape the lanes, so lanes.yaml is the one nearest to the plan. */
-  async onPlan<T>(file: string, args: Arguments, work: Work<T, Plan>): Promise<T> {
+  onPlanFile<T>(file: string, args: Arguments, work: Work<T, string>): Promise<T> {
     const path = resolve(this.caller.folder, file);
-    const { compilePlan } = await import("../stacks/plan/compile.js");
-    return this.run(args, (session) => work(session, compilePlan(session, path)), { folder: dirname(path) });
+    return this.run(args, (session) => work(session, path), { folder: dirname(path) });
+  }
+
+  async onPlan<T>(which: PlanName, args: Arguments, work: Work<T, string | PlanId>): Promise<T> {
+    if (typeof which === "string") return this.onPlanFile(which, args, work);
+    const id = { issue: laneId(which.issue).issue, name: which.name ?? "plan" };
+    return this.run(args, (session) => work(session, id));
   }
 }

@@ -107,6 +107,16 @@ export type LogsArgs = AttemptArgs & {
 
 export type EndArgs = AttemptName & Pick<LaneSettings, "force" | "discardEvidence">;
 
+/** A plan's file, or the issue and name of a plan that was submitted. `name` is "plan" by default, as in the file. */
+export type PlanName = string | { issue: number; name?: string };
+
+export interface RunnerLogsArgs extends Interruptible {
+  /** That many of the last lines. @default 200 */
+  tail?: number;
+  /** How far back to look. @default "7d" */
+  since?: Duration;
+}
+
 export interface PlanRunOptions extends Interruptible {
   /** Start what can start, and return. */
   once?: boolean;
@@ -142,6 +152,8 @@ export interface InitArgs extends Interruptible, Pick<LaneSettings, SiteKey> {
   upgrade?: boolean;
   /** Buckets that the VMs may also read, for inputs. */
   readBucket?: string | string[];
+  /** Also make the runner, which detached work needs. */
+  runner?: boolean;
 }
 
 export interface DoctorArgs
@@ -150,6 +162,8 @@ export interface DoctorArgs
     Pick<LaneSettings, "intent" | "gpus" | "machineType" | "provisioningModel" | "zone" | "region" | "container"> {
   /** Also run small lanes, which costs money. With `intent`, that machine and `container` are tried too. */
   smoke?: boolean;
+  /** Have the runner launch the small lanes. */
+  detach?: boolean;
 }
 
 export interface DashboardArgs extends Interruptible {

@@ -26,7 +26,10 @@ export interface Opening {
 
 /** Where lanes run. From the layers of settings, highest first, it gives its part of the session. */
 export type Platform = (caller: Caller, layers: Layer[], opening: Opening) => PlatformPart | Promise<PlatformPart>;
-type PlatformPart = Pick<Session, "options" | "given" | "origins" | "env" | "findToolchain" | "withoutSsh">;
+type PlatformPart = Pick<
+  Session,
+  "options" | "given" | "origins" | "env" | "findToolchain" | "runnerToolchain" | "readyMadeRunner" | "withoutSsh"
+>;
 
 const googlePlatform: Platform = (caller, layers, { folder, target, defaults }) => {
   const { project, bucket } = resolveSettings(layers).options;
@@ -38,6 +41,7 @@ const googlePlatform: Platform = (caller, layers, { folder, target, defaults }) 
     ...resolveSettings([...layers, namedLayer(lowest, folder, remembered ? "the handle file" : "the default")]),
     env: caller.env,
     findToolchain: async () => (await import("../stacks/engine/toolchain.js")).findToolchain(caller),
+    runnerToolchain: async () => (await import("../stacks/runner/bundle/official.js")).officialToolchain(caller),
   };
 };
 

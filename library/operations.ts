@@ -18,6 +18,10 @@ import type { PlanResult } from "../stacks/plan/report";
 import type { DoctorResult } from "../stacks/project/doctor/doctor";
 import type { InitResult } from "../stacks/project/init/init";
 import { defaultNames } from "../stacks/project/needs";
+import type { RunnerRemoval } from "../stacks/runner/setup/install";
+import type { RunnerLogs, RunnerStatus } from "../stacks/runner/status";
+import type { DetachedLaunch, WaitedSubmission } from "../stacks/runner/submit/launch";
+import type { DetachedPlan } from "../stacks/runner/submit/plan";
 import type { Session } from "../stacks/session";
 import type { Target } from "../stacks/target";
 import type { RescueResult } from "../stacks/teardown/rescue";
@@ -46,8 +50,10 @@ import {
   type LanesOptions,
   type LaunchArgs,
   type LogsArgs,
+  type PlanName,
   type PlanRunOptions,
   type PollArgs,
+  type RunnerLogsArgs,
 } from "./inputs";
 
 export { LaneError };
@@ -66,6 +72,7 @@ export type {
 export type { LaneName, LaneSettings, LanesOptions, LaunchArgs, LogsArgs, PlanRunOptions, PollArgs };
 export type { AuditRecord, AuditResult, CostResult, Dashboard, DoctorResult, DryRunResult, FetchResult, InitResult };
 export type { LaunchResult, ListedLane, ListResult, PlanResult, PollResult, RescueResult, Sentinel, TeardownResult };
+export type { DetachedLaunch, DetachedPlan, PlanName, RunnerLogs, RunnerLogsArgs, RunnerRemoval, RunnerStatus };
 
 type TeardownArgs = AttemptArgs & Pick<LaneSettings, "force" | "discardEvidence">;
 
@@ -80,16 +87,40 @@ export class Lanes {
 
   /** Starts a workload on a new VM, or reconnects to the same one: see `workload_dispatched`. */
   async launch({ launchTimeout, ...args }: Omit<LaunchArgs, "retries">): Promise<LaunchResult> {
-    refuseKeys(args, ["retries"], "goes with launchAndWait, since something has to stay and relaunch");
+    refuseKeys(
+      args,
+      ["retries"],
+      "goes with launchAndWait or launchDetached, since something has to stay and relaunch",
+    );
     const seconds = this.#client.seconds("launchTimeout", launchTimeout);
     const launchOnce = (session: Session, { lane }: Target): Promise<LaunchResult> =>
       withWarnings(session, async (own) => {
         const { launch } = await import("../stacks/launch/launch.js");
         if (own.options.retries > 0)
-          own.warn("The setting retries has no effect without --wait.", "retries_without_wait");
+          own.warn("The setting retries has no effect without --wait or --detach.", "retries_without_wait");
         return launch(own, lane, seconds);
       });
     return this.#client.onLaunch(args, launchOnce);
+  }
+
+  /** Checks a launch, sends its code, inputs and secrets, and leaves it and its `retries` to the runner. */
+  async launchDetached(args: DryRunArgs): Promise<DetachedLaunch> {
+    return this.#client.onLaunch(args, async (session, { lane }) => {
+      const { submitLaunch } = await import("../stacks/runner/submit/launch.js");
+      return submitLaunch(session, lane);
+    });
+  }
+
+  /** The same, and then it waits for the verdict of the last retry. The work goes on if the call ends early. */
+  async launchDetachedAndWait({ timeout, ...args }: DryRunArgs & { timeout?: Duration }): Promise<WaitedSubmission> {
+    const seconds = this.#client.seconds("timeout", timeout);
+    return this.#client.onLaunch(
+      args,
+      withVerdict(async (session, { lane }) => {
+        const { submitAndWait } = await import("../stacks/runner/submit/launch.js");
+        return submitAndWait(session, lane, seconds);
+      }),
+    );
   }
 
   /** Launches, waits for the verdict, and relaunches up to `retries` times if the cloud ends the attempt. */
@@ -136,9 +167,9 @@ export class Lanes {
     onBytes: (bytes: Uint8Array) => unknown,
   ): Promise<void> {
     const lines = this.#client.count("tail", tail);
-    const { logs } = await import("../stacks/inspect/logs.js");
+    const { laneLogs } = await import("../stacks/inspect/detached-logs.js");
     return this.#client.onLane(args, (session, target) =>
-      logs(session, target, { follow, setup, tail: lines }, async (bytes) => void (await onBytes(bytes))),
+      laneLogs(session, target, { follow, setup, tail: lines }, async (bytes) => void (await onBytes(bytes))),
     );
   }
 
@@ -245,10 +276,11 @@ export class Lanes {
     grants = true,
     upgrade = false,
     readBucket = [],
+    runner = false,
     ...args
   }: InitArgs = {}): Promise<InitResult> {
     const { init } = await import("../stacks/project/init/init.js");
-    const choices = { region, preview, overwrite, grants, upgrade, readBucket: [readBucket].flat() };
+    const choices = { region, preview, overwrite, grants, upgrade, runner, readBucket: [readBucket].flat() };
     return this.#client.run(
       { ...args, region: region === undefined ? undefined : [region] },
       (session) => init(session, choices),
@@ -257,11 +289,12 @@ export class Lanes {
   }
 
   /** Checks the project and this machine. A check that fails does not reject: see `ok` and `checks`. */
-  async doctor({ smoke = false, ...args }: DoctorArgs = {}): Promise<DoctorResult> {
+  async doctor({ smoke = false, detach = false, ...args }: DoctorArgs = {}): Promise<DoctorResult> {
     const { describe } = this.#client;
-    const choices = { smoke, onIntent: args.intent !== undefined, container: args.container };
+    const choices = { smoke, detach, onIntent: args.intent !== undefined, container: args.container };
     if (choices.container !== undefined && !(smoke && choices.onIntent))
       throw laneError("usage", `${describe("container")} is only for a smoke test with an intent.`);
+    if (detach && !smoke) throw laneError("usage", `${describe("detach")} is only for a smoke test.`);
     const { doctor } = await import("../stacks/project/doctor/doctor.js");
     return this.#client.run(args, (session) => doctor(session, choices));
   }
@@ -276,21 +309,30 @@ export class Lanes {
       onProgress,
       timeoutSeconds: this.#client.seconds("timeout", timeout),
     };
-    const { runPlan } = await import("../stacks/plan/run.js");
-    const result = await this.#client.onPlan(file, { signal }, (session, plan) => runPlan(session, plan, how));
-    // The runner answers an interruption by returning early.
+    const { runOrWatch } = await import("../stacks/runner/plans.js");
+    const result = await this.#client.onPlanFile(file, { signal }, (session, path) => runOrWatch(session, path, how));
+    // A run answers an interruption by returning early.
     signal?.throwIfAborted();
     return result;
   }
 
-  async planStatus(file: string, { signal }: Interruptible = {}): Promise<PlanResult> {
-    const { planStatus } = await import("../stacks/plan/decide.js");
-    return this.#client.onPlan(file, { signal }, planStatus);
+  /** Checks a plan, sends its code, inputs and secrets, and leaves it to the runner. */
+  async runPlanDetached(
+    file: string,
+    { rerunFailed = false, signal }: Pick<PlanRunOptions, "rerunFailed" | "signal"> = {},
+  ): Promise<DetachedPlan> {
+    const { submitPlan } = await import("../stacks/runner/submit/plan.js");
+    return this.#client.onPlanFile(file, { signal }, (session, path) => submitPlan(session, path, rerunFailed));
+  }
+
+  async planStatus(plan: PlanName, { signal }: Interruptible = {}): Promise<PlanResult> {
+    const { showPlan } = await import("../stacks/runner/plans.js");
+    return this.#client.onPlan(plan, { signal }, showPlan);
   }
 
   /** `lane` is its name in the plan, and may be left out while only one gate is open. */
   async decideGate(
-    file: string,
+    plan: PlanName,
     {
       lane,
       decision,
@@ -301,15 +343,39 @@ export class Lanes {
     // A decision is written once, so a wrong word must not get that far.
     if (!["approved", "rejected"].includes(decision))
       throw laneError("usage", "The argument decision must be approved or rejected.");
-    const { decideGate } = await import("../stacks/plan/decide.js");
-    return this.#client.onPlan(file, { signal }, (session, plan) =>
-      decideGate(session, plan, lane, decision, String(note)),
+    const { decideOnPlan } = await import("../stacks/runner/plans.js");
+    return this.#client.onPlan(plan, { signal }, (session, which) =>
+      decideOnPlan(session, which, { lane, decision, note: String(note) }),
     );
   }
 
-  async cancelPlan(file: string, { signal, force }: Pick<EndArgs, "signal" | "force"> = {}): Promise<PlanResult> {
-    const { cancelPlan } = await import("../stacks/plan/decide.js");
-    return this.#client.onPlan(file, { signal, force }, cancelPlan);
+  async cancelPlan(plan: PlanName, { signal, force }: Pick<EndArgs, "signal" | "force"> = {}): Promise<PlanResult> {
+    const { endPlan } = await import("../stacks/runner/plans.js");
+    return this.#client.onPlan(plan, { signal, force }, endPlan);
+  }
+
+  /** A runner that is absent or failing does not reject: see `ok` and `status`. */
+  async runnerStatus({ signal }: Interruptible = {}): Promise<RunnerStatus> {
+    const { runnerStatus } = await import("../stacks/runner/status.js");
+    return this.#client.run({ signal }, runnerStatus);
+  }
+
+  async runnerLogs({ tail = 200, since = "7d", signal }: RunnerLogsArgs = {}): Promise<RunnerLogs> {
+    const [count, seconds] = [this.#client.count("tail", tail), this.#client.seconds("since", since)];
+    const { runnerLogs } = await import("../stacks/runner/status.js");
+    return this.#client.run({ signal }, (session) => runnerLogs(session, Number(count), Number(seconds)));
+  }
+
+  /** Gives the runner this version of Lanes, and mends its job, its schedule and its grants. */
+  async updateRunner({ signal }: Interruptible = {}): Promise<RunnerStatus> {
+    const { updateRunner } = await import("../stacks/runner/setup/install.js");
+    return this.#client.run({ signal }, updateRunner);
+  }
+
+  /** While the runner has work, this takes `force`. */
+  async removeRunner({ signal, force }: Pick<EndArgs, "signal" | "force"> = {}): Promise<RunnerRemoval> {
+    const { removeRunner } = await import("../stacks/runner/setup/install.js");
+    return this.#client.run({ signal, force }, removeRunner);
   }
 
   /** False when none was running. */

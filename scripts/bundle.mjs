@@ -1,5 +1,6 @@
 // Replaces each entry point that starts often by one file. Node takes longer to find a small module than to run it.
 import { existsSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
+import { isBuiltin } from "node:module";
 import { build } from "esbuild";
 
 const ADAPTERS = ["language-nodejs", "resource-command", "resource-gcp"].map((name) => `sandbox/adapters/${name}.ts`);
@@ -42,7 +43,17 @@ const common = {
 const results = await Promise.all([
   build({ ...common, entryPoints: ["cli/main.ts", "hook.ts", "index.ts"], plugins: [onlyBundled, englishOnly] }),
   build({ ...common, entryPoints: ADAPTERS, external: ["protobufjs", "write-file-atomic"], plugins: [englishOnly] }),
+  // The runner starts before any package has been fetched, and never installs Pulumi from npm.
+  build({ ...common, entryPoints: ["runner.ts"], external: ["pulumi/*"], plugins: [englishOnly] }),
 ]);
+
+// The runner's bundle holds the packages that the Pulumi program, its hooks and the adapters import.
+const imports = results
+  .flatMap(({ metafile }) => Object.values(metafile.outputs))
+  .filter(({ entryPoint }) => ["index.ts", "hook.ts", ...ADAPTERS].includes(entryPoint))
+  .flatMap((output) => output.imports.flatMap(({ path, external }) => (external && !isBuiltin(path) ? path : [])));
+writeFileSync("dist/runner-imports.json", JSON.stringify([...new Set(imports)].sort()));
+
 const inputs = results.flatMap(({ metafile }) => Object.keys(metafile.inputs));
 const packages = new Set(inputs.flatMap((path) => /^.*node_modules\/(@[^/]+\/)?[^/]+/.exec(path)?.[0] ?? []));
 const bundled = [...packages].sort().filter((folder) => existsSync(`${folder}/package.json`));

@@ -2,7 +2,7 @@ import type { Context } from "../lanes/context";
 import { overrideSettings, type Settings } from "../lanes/settings/sources";
 import { LaneError } from "../util/errors";
 import type { StartLimit } from "./engine/start-limit";
-import type { Toolchain } from "./engine/toolchain";
+import type { PortableToolchain, Toolchain } from "./engine/toolchain";
 
 /** All that one command works with. */
 export interface Session extends Context, Settings {
@@ -12,7 +12,11 @@ export interface Session extends Context, Settings {
   /** Takes the engine's output, when the user wants to see it. */
   debug?: (text: string) => void;
   /** Set in an execution of the runner, whose work another execution takes over if it is interrupted. */
-  runner?: { engines: StartLimit };
+  runner?: { job: string; engines: StartLimit };
+  /** The Pulumi that goes in the runner's bundle. */
+  runnerToolchain: () => Promise<PortableToolchain>;
+  /** Set where the runner needs no `lanes init`. It makes the runner, the first time that one is looked for. */
+  readyMadeRunner?: (session: Session) => Promise<void>;
 }
 
 export const withOptions = (session: Session, values: Record<string, unknown>, source?: string): Session => ({

@@ -6,6 +6,12 @@ import { basename } from "node:path";
 /** Names the machine on which this process's id means something. On Cloud Run, all executions may have one host name. */
 export const hostId = (): string => process.env.CLOUD_RUN_EXECUTION || hostname();
 
+/** Only one execution of the runner acts at a time. So to that one, the processes of every other have ended. */
+export function isEarlierExecution(host: string): boolean {
+  const { LANES_RUNNER: isRunner, CLOUD_RUN_JOB: job } = process.env;
+  return Boolean(isRunner) && host.startsWith(`${job}-`) && host !== hostId();
+}
+
 export function isProcessAlive(pid: number): boolean {
   try {
     process.kill(pid, 0);

@@ -1,11 +1,26 @@
 import { Argument, type Command } from "commander";
-import type { PlanRunOptions } from "../../library/inputs";
+import { laneError } from "../../lanes/errors";
+import { flagOf } from "../../lanes/settings/options";
+import type { PlanName, PlanRunOptions } from "../../library/inputs";
 import type { SchemaName } from "../../library/json-schemas";
 import type { PlanResult } from "../../stacks/plan/report";
 import { addOptions, define, withExamples, withSite } from "../define";
-import { exitCodeOfPlan } from "../exit-codes";
+import { exitCodeOfPlan, exitCodeOfSubmission } from "../exit-codes";
 import { showProgress, writeOut } from "../output";
 import * as render from "../render";
+
+type Naming = { issue?: number; name?: string };
+
+/** With --issue there is no file, so a lane's name is then the first operand. */
+function planIn({ issue, name }: Naming, operands: string[], takesLane = false): { plan: PlanName; lane?: string } {
+  const [file, lane] = operands;
+  if (issue === undefined && (file === undefined || name !== undefined))
+    throw laneError("usage", "Give the plan's file, or --issue and --name of a plan that was submitted.");
+  if (issue === undefined) return { plan: String(file), lane };
+  if (operands.length > Number(takesLane))
+    throw laneError("usage", "Give either the plan's file or --issue, not both.");
+  return { plan: { issue, name }, lane: operands[0] };
+}
 
 export function definePlanCommands(program: Command): void {
   const plans = program.command("plan").description("run a whole experiment from a YAML file");
@@ -15,11 +30,17 @@ export function definePlanCommands(program: Command): void {
     "lanes plan approve experiment.yaml pilot",
   ]);
   const command = (name: string, description: string): Command =>
-    plans.command(name).description(description).argument("<file>", "the plan");
-  const running = command(
-    "run",
-    "go on from the records; exit 0 when done, 10 at a gate, 1 on failure, 75 if lanes still run",
-  )
+    plans
+      .command(name)
+      .description(description)
+      .argument("[file]", "the plan")
+      .option("--issue <number>", "in place of the file, the issue of a plan that was submitted with --detach")
+      .option("--name <name>", "that plan's name (default: plan)");
+  const running = plans
+    .command("run")
+    .description("go on from the records; exit 0 when done, 10 at a gate, 1 on failure, 75 if lanes still run")
+    .argument("<file>", "the plan")
+    .option("--detach", "hand the plan to the runner, and exit")
     .option("--once", "start what can start, and return; for a schedule")
     .option("--rerun-failed", "also run again what crashed, was rejected or was cancelled")
     .option("--wait-at-gates", "stay for decisions, instead of exiting 10")
@@ -27,15 +48,24 @@ export function definePlanCommands(program: Command): void {
   const onProgress = async (result: PlanResult): Promise<unknown> =>
     process.stderr.isTTY && showProgress(await render.planTable(result));
   define(withSite(running), {
-    examples: ["lanes plan run experiment.yaml", "lanes plan run experiment.yaml --once  # from a schedule"],
-    run: (lanes, args: PlanRunOptions, [file = ""]) => lanes.runPlan(file, { ...args, onProgress }),
+    examples: [
+      "lanes plan run experiment.yaml",
+      "lanes plan run experiment.yaml --detach  # and close the laptop",
+      "lanes plan run experiment.yaml --once  # from a schedule",
+    ],
+    run: (lanes, { detach, ...args }: PlanRunOptions & { detach?: boolean }, [file = ""]): Promise<PlanResult> => {
+      if (!detach) return lanes.runPlan(file, { ...args, onProgress });
+      const key = (["once", "waitAtGates", "timeout"] as const).find((each) => args[each] !== undefined);
+      if (key) throw laneError("usage", `${flagOf(key)} does not go with --detach, which returns at once.`);
+      return lanes.runPlanDetached(file, args);
+    },
     render: render.plan,
-    exitCode: exitCodeOfPlan,
+    exitCode: (result) => ("outcome" in result ? exitCodeOfSubmission(result) : exitCodeOfPlan(result)),
   });
 
   define(withSite(command("status", "show each lane's state")), {
-    examples: ["lanes plan status experiment.yaml"],
-    run: (lanes, _, [file = ""]) => lanes.planStatus(file),
+    examples: ["lanes plan status experiment.yaml", "lanes plan status --issue 7 --name sweep  # a submitted plan"],
+    run: (lanes, args: Naming, operands) => lanes.planStatus(planIn(args, operands).plan),
     render: render.plan,
   });
 
@@ -48,14 +78,17 @@ export function definePlanCommands(program: Command): void {
       .option("--note <text>", "for the record, and for the next lanes");
     define(withSite(gate), {
       examples: [`lanes plan ${name} experiment.yaml pilot --note 'the loss curve'`],
-      run: (lanes, { note }: { note?: string }, [file = "", lane]) => lanes.decideGate(file, { lane, decision, note }),
+      run: (lanes, args: Naming & { note?: string }, operands) => {
+        const { plan, lane } = planIn(args, operands, true);
+        return lanes.decideGate(plan, { lane, decision, note: args.note });
+      },
       render: render.plan,
     });
   }
 
   define(withSite(addOptions(command("cancel", "stop and save the live lanes, and start no more"), ["force"])), {
     examples: ["lanes plan cancel experiment.yaml"],
-    run: (lanes, args, [file = ""]) => lanes.cancelPlan(file, args),
+    run: (lanes, args: Naming & { force?: boolean }, operands) => lanes.cancelPlan(planIn(args, operands).plan, args),
     render: render.plan,
   });
 

@@ -18,6 +18,7 @@ function defineInit(program: Command): void {
       "also revoke the VMs' wide grant from version 0.1.0, and turn off the record bucket's soft delete",
     )
     .option("--read-bucket <name>", "let the VMs read this bucket, for --input; repeatable", collect)
+    .option("--runner", "also make the Cloud Run job that --detach hands work to, with its schedule and its account")
     .option("--no-grants", "give the service account no roles; an administrator does that");
   addOptions(command, [
     "serviceAccount",
@@ -34,6 +35,7 @@ function defineInit(program: Command): void {
     examples: [
       "lanes init --project my-project --preview",
       "lanes init --project my-project",
+      "lanes init --runner",
       "lanes init --upgrade",
       "lanes init --read-bucket my-data",
       "lanes init --project my-project --subnet projects/host/regions/us-east4/subnetworks/ml --external-ip false",
@@ -60,6 +62,7 @@ function defineDoctor(program: Command): void {
       "--smoke",
       "also run two small CPU lanes, one to success and one to a crash, for a few cents; with --intent, also try Python, the GPUs, a save, the poweroff and a container on that machine",
     )
+    .option("--detach", "have the runner launch the two small lanes of --smoke")
     .option("--container <image>", "the image for --smoke --intent to try (default: ubuntu:24.04)");
   define(withSite(addOptions(command, ["intent", "gpus", "machineType", "provisioningModel", "zone", "region"])), {
     examples: ["lanes doctor --intent lora-7b", "lanes doctor --smoke", "lanes doctor --smoke --intent eval"],

@@ -4,6 +4,7 @@ import { quote } from "shlex";
 import { laneError } from "../../lanes/errors";
 import type { SandboxControls } from "../../library/sandbox/controls";
 import { define, withExamples } from "../define";
+import { libraryFor } from "../library";
 import { say, writeOut } from "../output";
 import * as render from "../render";
 
@@ -71,6 +72,8 @@ export function defineSandboxCommands(program: Command): void {
     ],
     run: async (_lanes, _args, [name = "", ...pairs]) => {
       const fields = faultFields(pairs);
+      // The ready-made runner exists only once something has asked for it.
+      if (name === "tick") await libraryFor({ sandbox: true }).lanes.runnerStatus();
       await (await controls()).fault(name, fields);
       return { ok: true, fault: name, fields };
     },

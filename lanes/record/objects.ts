@@ -13,14 +13,16 @@ import {
   sentinelListSchema,
   statusSchema,
 } from "../../startup/contract/reports";
-import { ATTEMPT_ID, shortDigest, stackName, type LaneId } from "../names";
+import { ATTEMPT_ID, shortDigest, stackName, tryParseStackName, type LaneId } from "../names";
 import {
   ackSchema,
   cancellationSchema,
   decisionSchema,
+  detachedSchema,
   leaseSchema,
   markSchema,
   requestEntrySchema,
+  runnerSchema,
   specSchema,
   teardownSchema,
 } from "./schemas";
@@ -30,7 +32,7 @@ export interface AttemptKey {
   attemptId: string;
 }
 
-class JsonObject<Key, Value extends { format: number }> {
+export class JsonObject<Key, Value extends { format: number }> {
   constructor(
     readonly path: (key: Key) => string,
     readonly schema: z.ZodType<Value>,
@@ -102,8 +104,15 @@ const leasePath = (lane: LaneId): string => laneFolder(lane) + OBJECT_NAMES.leas
 const requestPath = ({ lane, requestId }: { lane: LaneId; requestId: string }): string =>
   `${laneFolder(lane)}requests/${shortDigest(requestId)}.json`;
 const cancellationPath = (lane: LaneId): string => `${laneFolder(lane)}cancelled.json`;
-const planCancellationPath = ({ issue, name }: { issue: number; name: string }): string =>
-  `plans/issue-${issue}/${name}/cancelled.json`;
+
+export interface PlanId {
+  issue: number;
+  name: string;
+}
+export const planFolder = ({ issue, name }: PlanId): string => `plans/issue-${issue}/${name}/`;
+
+/** These are apart from the lanes' folders, so that one listing finds them all. */
+export const DETACHED_FOLDER = "detached/";
 
 export const RECORD = {
   // Written by the commands.
@@ -114,7 +123,9 @@ export const RECORD = {
   teardown: ofAttempt("teardown.json", teardownSchema, 1),
   decision: ofAttempt("decision.json", decisionSchema, 1),
   cancellation: new JsonObject(cancellationPath, cancellationSchema, 1),
-  planCancellation: new JsonObject(planCancellationPath, markSchema, 1),
+  planCancellation: new JsonObject((plan: PlanId) => `${planFolder(plan)}cancelled.json`, markSchema, 1),
+  detached: new JsonObject((lane: LaneId) => `${DETACHED_FOLDER}${stackName(lane)}.json`, detachedSchema, 1),
+  runner: new JsonObject<void, z.infer<typeof runnerSchema>>(() => "runner.json", runnerSchema, 1),
   sweep: new JsonObject<void, z.infer<typeof markSchema>>(() => "sweep.json", markSchema, 1),
 
   // Written by the guest.
@@ -133,4 +144,10 @@ export async function listAttempts(bucket: Bucket, lane: LaneId): Promise<string
     .filter((id) => ATTEMPT_ID.test(id))
     .sort()
     .reverse();
+}
+
+/** The lanes that have an object in `DETACHED_FOLDER`. */
+export async function listDetached(bucket: Bucket): Promise<LaneId[]> {
+  const objects = await bucket.list(DETACHED_FOLDER);
+  return objects.flatMap(({ name }) => tryParseStackName(name.slice(DETACHED_FOLDER.length, -".json".length)) ?? []);
 }

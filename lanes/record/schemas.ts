@@ -115,3 +115,46 @@ export const markSchema = z.object({ format: formatVersion, at: z.number() });
 
 /** `cancelled.json`, one for each lane: its last cancel, and the attempt that was the latest then. */
 export const cancellationSchema = markSchema.extend({ by: z.string(), attemptId: attemptId.nullable() });
+
+/** `detached/<lane>.json`: the runner has yet to launch this lane, or may launch it again. */
+export const detachedSchema = z.object({
+  format: formatVersion,
+  /** Null for a single launch. */
+  plan: z.string().nullable(),
+  /** Of the submission. */
+  revision: z.string(),
+  owner: z.string(),
+  since: z.number(),
+  /** Of the ladder's first rung. */
+  machineType: z.string(),
+  retries: z.number(),
+  needs: z.array(z.string()),
+  /** The lane's latest attempts when this was written. They are not the answer to it. */
+  after: z.array(attemptId),
+  /** Why no further attempt will come, if no attempt's verdict says so. */
+  ended: z.object({ reason: z.string(), note: z.string(), at: z.number(), tornDown: z.boolean() }).nullable(),
+});
+export type Detached = z.infer<typeof detachedSchema>;
+
+/** `runner.json`: the runner that serves this bucket. It stays after the runner is removed. */
+export const runnerSchema = z.object({
+  format: formatVersion,
+  /** The Cloud Run job, as `projects/P/locations/R/jobs/J`. */
+  job: z.string(),
+  /** The `gs://` folder with its bundle and its work. */
+  home: z.string(),
+  stateBackend: z.string(),
+  /** The account that it may give its VMs, or null for any. */
+  vmAccount: z.string().nullable(),
+  namePrefix: z.string(),
+  /** False if an administrator gives its account the roles. */
+  grants: z.boolean(),
+  schedule: z.string(),
+  version: z.string(),
+  /** Tells builds of one version apart. */
+  build: z.string(),
+  /** The SHA-256 of each archive of its bundle. */
+  bundle: z.record(z.string(), z.string()),
+  removed: z.boolean(),
+});
+export type Installation = Omit<z.infer<typeof runnerSchema>, "format">;

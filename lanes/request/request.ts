@@ -17,6 +17,8 @@ export const launchRequestSchema = z.object({
   /** Listings that may not be in the bucket yet: from the inputs' names to files on this machine. */
   listings: z.record(z.string(), z.string()).optional(),
   owner: z.string(),
+  /** The runner's Cloud Run job, if the runner launches it. */
+  runnerJob: z.string().optional(),
   /** Where the `.env` with its secrets is looked for. */
   folder: z.string(),
   /** The attempts that were already acknowledged when this launch first looked. Any other is a concurrent launch's. */

@@ -64,19 +64,25 @@ async function checkHub(
 /** What a retry takes from the try before it. */
 export type EarlierTry = Pick<GuestInput, "code" | "pinnedInputs">;
 
+export interface Resolving extends Partial<Pick<Settings, "origins">> {
+  earlier?: EarlierTry;
+  /** For a first try that was submitted earlier. The submitter has checked its sources, which the runner may not read. */
+  frozen?: EarlierTry;
+}
+
 /** `origins` tells which options the user gave. */
 export async function resolveRequest(
   context: Context,
   lane: LaneId,
   given: Options,
-  { origins = {}, earlier }: Partial<Pick<Settings, "origins">> & { earlier?: EarlierTry } = {},
+  { origins = {}, frozen, earlier = frozen }: Resolving = {},
 ): Promise<LaunchRequest> {
   checkOptions(context, lane, given);
   const resuming = await withEarlierAttempts(context, lane, given);
   const secrets = readSecrets(secretNames(resuming), context);
   refuseExposed(secrets, resuming);
   const code = earlier ? { code: earlier.code } : await resolveCode(context, resuming, secrets);
-  const inputs = await pinInputs(context, resuming, earlier?.pinnedInputs);
+  const inputs = await pinInputs(context, resuming, earlier?.pinnedInputs, { checksEarlier: !frozen });
   const options = withDiskFor(context, resuming, inputs.pinnedInputs, "bootDiskGb" in origins);
   const request = { lane, options, ...code, ...inputs };
   const size = Buffer.byteLength(startupScript(guestInput(context, request, newAttemptId())));

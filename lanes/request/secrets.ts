@@ -14,15 +14,19 @@ const LONGEST_BYTES = 65_536;
 /** `.env` is also a usual name for a Python environment. */
 const isFolder = (path: string): boolean => statSync(path, { throwIfNoEntry: false })?.isDirectory() ?? false;
 
+/** The runner passes a secret in this variable. Under its own name, such as GOOGLE_CREDENTIALS, it could affect the runner. */
+export const storedSecretVariable = (name: string): string => `LANES_STORED_SECRET_${name}`;
+
 /** The values of the named variables: from the environment, else from the nearest `.env` within the checkout. */
 export function readSecrets(
   names: string[],
   { folder, env }: Pick<Surroundings, "folder" | "env">,
 ): Record<string, string> {
-  const unset = names.filter((name) => !withoutReturn(env[name]));
+  const given = (name: string): string | undefined => env[storedSecretVariable(name)] ?? withoutReturn(env[name]);
+  const unset = names.filter((name) => !given(name));
   const path = unset.length > 0 ? findUpwards(folder, ".env", isCheckoutTop, isFolder) : undefined;
   const fromFile = path ? readEnvFile(path, unset) : undefined;
-  const values = names.map((name): [string, string] => [name, withoutReturn(env[name]) || fromFile?.get(name) || ""]);
+  const values = names.map((name): [string, string] => [name, given(name) || fromFile?.get(name) || ""]);
   const absent = values.filter(([, value]) => value.trim() === "").map(([name]) => name);
   if (absent.length > 0) {
     throw laneError(

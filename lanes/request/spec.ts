@@ -19,7 +19,7 @@ const QUEUE_SECONDS = 600;
 
 export function guestInput(
   context: Context,
-  { lane, options, code, pinnedInputs = {} }: Pick<LaunchRequest, "lane" | "options" | "code" | "pinnedInputs">,
+  { lane, options, code, pinnedInputs = {}, runnerJob }: Omit<LaunchRequest, "owner" | "folder">,
   attemptId: string,
   gpus = 0,
 ): GuestInput {
@@ -48,6 +48,7 @@ export function guestInput(
     resumeFrom: candidatesIn(options.resumeFrom),
     allowPartial: options.allowPartial,
     notify: options.notify ?? null,
+    runnerJob: runnerJob ?? null,
     rescue: false,
     seconds: {
       maxRun: Math.floor(options.maxRunDuration),

@@ -6,13 +6,13 @@ import { DamagedError } from "../../cloud/storage";
 import { OBJECT_NAMES } from "../../startup/contract/constants";
 import { resultSchema, type Status } from "../../startup/contract/reports";
 import { epochSeconds, parseTime } from "../../util/clock";
-import { hostId, isProcessAlive } from "../../util/process";
+import { hostId, isEarlierExecution, isProcessAlive } from "../../util/process";
 import type { Context } from "../context";
 import { laneError } from "../errors";
 import { attemptOf, instanceName, stackName, type LaneId } from "../names";
 import { readLease, type Leased } from "../record/lease";
-import { listAttempts, type AttemptKey } from "../record/objects";
-import { ackSchema, type Lease, type Spec, type Teardown } from "../record/schemas";
+import { listAttempts, RECORD, type AttemptKey } from "../record/objects";
+import { ackSchema, type Detached, type Lease, type Spec, type Teardown } from "../record/schemas";
 import { readAttributes } from "./attributes";
 import { RecordFiles, withCancelAdvice } from "./record-files";
 
@@ -55,6 +55,8 @@ export interface LaneView {
   foreign: Instance[];
   /** Set only in a context that goes on despite damage. `lease` is then absent. */
   damagedLease?: DamagedError;
+  /** Read only when it is asked for. */
+  detached?: Detached;
 }
 
 /**
@@ -71,7 +73,7 @@ const HEARTBEAT_SLACK_SECONDS = 5;
 
 /** Only a process on this machine can be seen to have died. Any other counts as alive until its time is up. */
 export function isAtWork(launcher: { host: string; pid: number; until: number } | null): boolean {
-  if (!launcher || epochSeconds() > launcher.until) return false;
+  if (!launcher || epochSeconds() > launcher.until || isEarlierExecution(launcher.host)) return false;
   return launcher.host !== hostId() || isProcessAlive(launcher.pid);
 }
 
@@ -135,6 +137,8 @@ export interface LaneChoice {
   attemptId?: string;
   /** An attempt that the caller knows, and that is left out. */
   except?: string;
+  /** Also find out whether the runner has work for the lane. */
+  withDetached?: boolean;
   /** For a report on many lanes: the project's VMs by name, and the lane's lease. Only what the verdicts need is then read. */
   scanned?: { vms: Map<string, Instance[]>; leased: Leased };
 }
@@ -149,6 +153,13 @@ async function leaseOf(context: Context, lane: LaneId): Promise<Leased & Pick<La
   }
 }
 
+function detachedOf(context: Context, lane: LaneId): Promise<Detached | undefined> {
+  return RECORD.detached.read(context.cloud.bucket, lane).catch((error: unknown) => {
+    if (!(error instanceof DamagedError && acceptsDamage(context))) throw error;
+    return undefined;
+  });
+}
+
 export async function observeLane(context: Context, lane: LaneId, choice: LaneChoice = {}): Promise<LaneView> {
   const { scanned } = choice;
   let partial: CloudError | undefined;
@@ -161,7 +172,11 @@ export async function observeLane(context: Context, lane: LaneId, choice: LaneCh
   };
   const usualName = instanceName(context.namePrefix, lane);
   const leasing: ReturnType<typeof leaseOf> = scanned ? Promise.resolve(scanned.leased) : leaseOf(context, lane);
-  const [{ lease, generation, damagedLease }, vms] = await Promise.all([leasing, named(usualName)]);
+  const [{ lease, generation, damagedLease }, vms, detached] = await Promise.all([
+    leasing,
+    named(usualName),
+    choice.withDetached ? detachedOf(context, lane) : undefined,
+  ]);
   if (lease?.held && lease.project !== context.site.project) {
     throw laneError(
       "wrong_project",
@@ -188,7 +203,7 @@ export async function observeLane(context: Context, lane: LaneId, choice: LaneCh
   const mayBeAnywhere = !current?.instance && (!lease || current?.damaged?.includes(OBJECT_NAMES.spec));
   if (partial && mayBeAnywhere) throw partial;
   const foreign = vms.filter((vm) => ![...owned.values()].includes(vm));
-  return { lease, leaseGeneration: generation, current, attempts, foreign, damagedLease };
+  return { lease, leaseGeneration: generation, current, attempts, foreign, damagedLease, detached };
 }
 
 export async function observeOne(context: Context, lane: LaneId, attemptId: string): Promise<Observation> {

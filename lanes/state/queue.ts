@@ -1,13 +1,15 @@
-// A lane whose launch waits for capacity. It has no attempt between two tries, so the lease is all that shows it.
+// A lane whose launch waits, for capacity or for the runner. It has no attempt between two tries, so none shows that.
 import { isoTime } from "../../util/clock";
 import { laneFlags, stackName, type LaneId } from "../names";
 import type { QueuedLaunch } from "../record/schemas";
-import { isAtWork, type LaneView } from "./observe";
+import { describeWait, detachedState, type DetachedView } from "./detached";
+import { isAtWork } from "./observe";
 import type { Summary } from "./summary";
 import { classify, isFinal } from "./verdict";
 
-/** The launch that waits for capacity, if there is one. It then outranks the lane's latest attempt in every report. */
-export function queuedLaunchOf({ lease, current }: Pick<LaneView, "lease" | "current">): QueuedLaunch | undefined {
+export type WaitingLaunch = Pick<QueuedLaunch, "owner" | "machineType" | "since">;
+
+function waitingForCapacity({ lease, current }: DetachedView): WaitingLaunch | undefined {
   if (!lease?.queued || !isAtWork(lease.queued)) return undefined;
   const trying = lease.held ? current : undefined;
   if (!trying) return lease.queued;
@@ -17,9 +19,18 @@ export function queuedLaunchOf({ lease, current }: Pick<LaneView, "lease" | "cur
   return lease.queued.failures > 0 || isFinal(classify(trying)) ? lease.queued : undefined;
 }
 
+/** The launch that waits, if there is one. It then outranks the lane's latest attempt in every report. */
+export function queuedLaunchOf(view: DetachedView): WaitingLaunch | undefined {
+  const waitsForRunner = ["waiting", "retrying"].includes(detachedState(view) ?? "");
+  return waitingForCapacity(view) ?? (waitsForRunner ? view.detached : undefined);
+}
+
+export const waitsFor = (view: DetachedView): "capacity" | "runner" =>
+  waitingForCapacity(view) ? "capacity" : "runner";
+
 /** In the fields of an attempt's summary. */
 // eslint-disable-next-line @typescript-eslint/explicit-function-return-type -- the literal is the type's definition
-export function summarizeQueued(lane: LaneId, { owner, machineType, since }: QueuedLaunch) {
+export function summarizeQueued(lane: LaneId, { owner, machineType, since }: WaitingLaunch, view: DetachedView) {
   const summary = {
     ok: true,
     issue: lane.issue,
@@ -28,11 +39,14 @@ export function summarizeQueued(lane: LaneId, { owner, machineType, since }: Que
     status: "running",
     final: false,
     reason: null,
-    note: `A launch waits for capacity, and nothing bills yet. \`lanes cancel ${laneFlags(lane)}\` ends it.`,
+    note:
+      waitsFor(view) === "capacity"
+        ? `A launch waits for capacity, and nothing bills yet. \`lanes cancel ${laneFlags(lane)}\` ends it.`
+        : describeWait(lane, view),
     phase: "queued",
     current_phase: "pending",
     machine_type: machineType,
     owner,
   } satisfies Partial<Summary>;
-  return { ...summary, attempt_id: null, queued_since: isoTime(since) };
+  return { ...summary, attempt_id: null, queued_since: isoTime(since), waits_for: waitsFor(view) };
 }

@@ -74,7 +74,7 @@ const startOf = ({ seen, attemptId }: AttemptSpending): number | undefined =>
 
 function detailOf({ shown, attempts }: LaneSpending): string | null {
   const seen = attempts.at(-1)?.seen;
-  if (shown?.phase === "queued") return "waits for capacity";
+  if (shown?.phase === "queued") return shown.waitsFor === "runner" ? "waits for the runner" : "waits for capacity";
   if (!seen || shown?.unreadable) return shown?.reason ?? null;
   return classify(seen).ending?.gate ?? shown?.reason ?? seen.status?.progress ?? phaseName(seen);
 }
@@ -131,6 +131,7 @@ export function overviewPage(project: string, overview: Overview): string {
     tile("Leaks", isKnown ? leaks.length : "unknown", !isKnown || leaks.length > 0),
   ];
   const sections = [
+    overview.runnerProblem !== undefined && html`<section>${problem(overview.runnerProblem)}</section>`,
     gaps.length > 0 && html`<section class="dim">${gaps.map((text) => html`<div>${text}</div>`)}</section>`,
     timeline(overview),
     section("Open gates", ["Lane", "Gate", "Note", "Waiting"], gates, "None."),

@@ -5,7 +5,7 @@ import { KEY_VARIABLES } from "../../cloud/identity";
 import { laneError } from "../../lanes/errors";
 import type { Options } from "../../lanes/settings/options";
 import { namedLayer, resolveSettings, type Layer } from "../../lanes/settings/sources";
-import { clientEnvironment, loginFile, PROJECT, type Address } from "../../sandbox/address";
+import { BUCKET, clientEnvironment, loginFile, PROJECT, type Address } from "../../sandbox/address";
 import { SandboxError, startSandbox } from "../../sandbox/control";
 import { keptVariables, rememberShell } from "../../sandbox/shell-settings";
 import { lanesHome, type Environment } from "../../util/surroundings";
@@ -79,6 +79,12 @@ export const sandboxPlatform: Platform = async (caller, layers, { given, folder,
     ...resolveSettings([namedLayer({ project: PROJECT, bucket, stateBackend }, folder, "the sandbox"), ...layers]),
     env: { ...env, LANES_BUCKET: bucket, LANES_STATE_BACKEND: stateBackend, PULUMI_BACKEND_URL: stateBackend },
     findToolchain: async () => (await import("./toolchain.js")).findSandboxToolchain(caller),
+    runnerToolchain: async () => (await import("./toolchain.js")).portableSandboxToolchain(caller),
+    // Another bucket is one that `lanes init` has made, and then the runner is for `lanes init` to make too.
+    ...(bucket === BUCKET && {
+      readyMadeRunner: async (session) =>
+        (await import("./runner.js")).makeReadyMadeRunner(session, sandboxFolder(env)),
+    }),
     withoutSsh: laneError(
       "sandbox_error",
       "The sandbox's VMs have no SSH. Each `boot` event names the folder that is its VM's disk.",

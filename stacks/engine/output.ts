@@ -62,5 +62,8 @@ export function capacityErrorIn(output: string): { outcome: "quota" | "not_offer
   return absent ? { outcome: "not_offered", detail: absent[0] } : undefined;
 }
 
+/** The program declares something that exists, and that its stack does not know of. */
+export const resourceExists = (output: string): boolean => /Error 409: .*already exists/.test(output);
+
 /** The field is in beta, so a provider or the API may refuse it. Each spells its name in its own way. */
 export const refusesSpotNotice = (output: string): boolean => /preemption[_ ]?notice/i.test(output);

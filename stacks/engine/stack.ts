@@ -24,6 +24,7 @@ import {
   hasPendingOperations,
   locksIn,
   loginHasFailed,
+  resourceExists,
   stackExists,
   stackIsMissing,
   stackNamesIn,
@@ -40,8 +41,26 @@ const yamlMap = z.record(z.string(), z.unknown());
 const readYaml = (path: string): Record<string, unknown> =>
   existsSync(path) ? yamlMap.parse(parse(readFileSync(path, "utf8")) ?? {}) : {};
 
-/** An engine in a copy of Lanes' own Pulumi project. */
-async function openProject(session: Session, name: string): Promise<Engine> {
+/** A Pulumi project other than that of the lanes. */
+export interface Program {
+  name: string;
+  /** Its built entry point. */
+  main: string;
+}
+
+interface Reading {
+  /** Read each resource from the cloud first, for a stack whose resources may have been changed by hand. */
+  refreshes?: boolean;
+}
+
+const updateFlags = ({ refreshes }: Reading): string[] => [
+  "--yes",
+  "--skip-preview",
+  ...(refreshes ? ["--refresh"] : []),
+];
+
+/** An engine in a copy of Lanes' own Pulumi project, which `program` may change. */
+async function openProject(session: Session, name: string, program?: Program): Promise<Engine> {
   const engine = await Engine.open(session, name, {
     // The state holds no secret.
     ...(session.env.PULUMI_CONFIG_PASSPHRASE_FILE
@@ -54,7 +73,7 @@ async function openProject(session: Session, name: string): Promise<Engine> {
   const main = join(PACKAGE_ROOT, String(project.main));
   const nodeargs = `--require ${quote(builtFile("lanes/component/lean-runner.js"))}`;
   const runtime = { name: "nodejs", options: { typescript: false, nodeargs } };
-  writeFileSync(join(engine.folder, "Pulumi.yaml"), JSON.stringify({ ...project, main, runtime }));
+  writeFileSync(join(engine.folder, "Pulumi.yaml"), JSON.stringify({ ...project, main, runtime, ...program }));
   return engine;
 }
 
@@ -70,10 +89,12 @@ export function listStacks(session: Session): Promise<string[]> {
 }
 
 /** False when there was no such stack, or when it has to stay because it holds a live attempt. */
-export const destroyStack = (session: Session, lane: LaneId, env: Environment = {}): Promise<boolean> =>
-  withScratch(async () => (await Stack.open(session, lane)).destroy(env));
+export function destroyStack(session: Session, lane: LaneId, env: Environment = {}): Promise<boolean> {
+  const destroy = (): Promise<boolean> => withScratch(async () => (await Stack.open(session, lane)).destroy(env));
+  return session.runner ? session.runner.engines.run(session.signal, destroy) : destroy();
+}
 
-/** One lane's Pulumi stack, driven from a workspace that lasts for one command, so that commands share no files. */
+/** One Pulumi stack, driven from a workspace that lasts for one command, so that commands share no files. */
 export class Stack {
   /** False if it is new, or if its last update is known to have got to its end. */
   mayHavePendingOperations = true;
@@ -86,9 +107,13 @@ export class Stack {
     private readonly engine: Engine,
   ) {}
 
-  static async open(session: Session, lane: LaneId): Promise<Stack> {
-    const engine = await openProject(session, stackName(lane));
-    const stack = new Stack(session, stackName(lane), engine);
+  static open(session: Session, lane: LaneId): Promise<Stack> {
+    return Stack.named(session, stackName(lane));
+  }
+
+  static async named(session: Session, name: string, program?: Program): Promise<Stack> {
+    const engine = await openProject(session, name, program);
+    const stack = new Stack(session, name, engine);
     const encryptionsalt = engine.toolchain.emptyPassphraseSalt;
     if (encryptionsalt && engine.env.PULUMI_CONFIG_PASSPHRASE === "")
       writeFileSync(stack.configFile, toYaml({ encryptionsalt }));
@@ -171,6 +196,11 @@ export class Stack {
     );
   }
 
+  /** Whether an update failed because the cloud already has something that the stack does not know. */
+  metExistingResource({ ok, output }: EngineRun): boolean {
+    return !ok && resourceExists(output);
+  }
+
   async createIfNew(): Promise<void> {
     // Collecting garbage less often shortens the engine's start. An update's plugins would inherit that, and grow.
     const limits = { seconds: SHORT_CALL_SECONDS, env: { GOGC: "400" } };
@@ -193,9 +223,9 @@ export class Stack {
   }
 
   /** `signal` carries its time limit. */
-  async up(signal: AbortSignal, env: Environment): Promise<EngineRun> {
+  async up(signal: AbortSignal, env: Environment, reading: Reading = {}): Promise<EngineRun> {
     const limits = { seconds: Infinity, signal, env: { ...env, [IF_LIVE_VARIABLE]: "leave" } };
-    const update = (): Promise<EngineRun> => this.run(["up", "--yes", "--skip-preview"], limits, Infinity);
+    const update = (): Promise<EngineRun> => this.run(["up", ...updateFlags(reading)], limits, Infinity);
     // The state is read beside the update, to take no time. An operation that was pending before an update stays so.
     const [first, hadPending] = await Promise.all([update(), this.mayHavePendingOperations && this.isPending()]);
     let result = first;
@@ -224,10 +254,10 @@ export class Stack {
       );
   }
 
-  async destroy(env: Environment): Promise<boolean> {
+  async destroy(env: Environment, reading: Reading = {}): Promise<boolean> {
     const limits = { seconds: DESTROY_SECONDS, env: { ...env, [IF_LIVE_VARIABLE]: "refuse" } };
     const destroy = (): Promise<EngineRun> =>
-      this.run(["destroy", "--yes", "--skip-preview", "--remove"], limits, LOCK_SECONDS_FOR_DESTROY);
+      this.run(["destroy", ...updateFlags(reading), "--remove"], limits, LOCK_SECONDS_FOR_DESTROY);
     let result = await destroy();
     if (!result.ok && stackWasRemoved(result.output)) result = await destroy();
     if (result.ok || stackIsMissing(result.output)) return result.ok;

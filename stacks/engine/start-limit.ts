@@ -7,10 +7,14 @@ import { waitForAny } from "../../util/waiting";
 export class StartLimit {
   private readonly limit: pLimit.Limit;
 
-  /** A turn ends after `turnSeconds` at the latest, since an engine that takes longer is most likely waiting for something. */
+  /**
+   * A turn ends after `turnSeconds` at the latest, since an engine that takes longer is most likely waiting for something.
+   * Where memory is shorter than time, `lastsToEnd` makes a turn last as long as its engine.
+   */
   constructor(
     count: number,
     private readonly turnSeconds: number,
+    private readonly lastsToEnd = false,
   ) {
     this.limit = pLimit(count);
   }
@@ -27,7 +31,7 @@ export class StartLimit {
     });
     try {
       await waitForAny([turn], Infinity, signal);
-      return await work(endTurn);
+      return await work(this.lastsToEnd ? () => {} : endTurn);
     } finally {
       endTurn();
     }
@@ -39,3 +43,6 @@ export class StartLimit {
  * while an engine waits for the network.
  */
 export const engineStarts = new StartLimit(availableParallelism() + 1, 10);
+
+export const enginesOf = ({ runner }: { runner?: { engines: StartLimit } }): StartLimit =>
+  runner?.engines ?? engineStarts;

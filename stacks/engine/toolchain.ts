@@ -20,7 +20,16 @@ export interface Toolchain {
 /** `env` is the user's own environment, in which downloads work. */
 export type ToolchainSearch = Pick<Surroundings, "env" | "say">;
 
-const OFFICIAL_VERSION = "3.265.0";
+/** A toolchain that can be copied to another Linux machine. */
+export interface PortableToolchain extends Pick<Toolchain, "kind" | "emptyPassphraseSalt"> {
+  /** It changes whenever the files would. */
+  version: string;
+  /** Puts the engine, its language host and the providers in that folder. */
+  copyTo: (folder: string) => Promise<void>;
+}
+
+export const OFFICIAL_VERSION = "3.265.0";
+export const OFFICIAL_PLUGINS = { gcp: "10.1.0", command: "1.2.1" };
 
 export async function runInstaller(command: string, args: string[], env: Environment): Promise<void> {
   try {

@@ -12,7 +12,7 @@ import type { Session } from "../session";
 import { capacityErrorIn, refusesSpotNotice } from "./output";
 import type { EngineRun } from "./run";
 import { Stack } from "./stack";
-import { engineStarts } from "./start-limit";
+import { enginesOf } from "./start-limit";
 
 type Decided = Extract<Report, { kind: "decision" }>;
 
@@ -76,7 +76,7 @@ async function watchedUp(
 
 export async function runUpdate(session: Session, stack: Stack, handoff: Handoff, seconds: number): Promise<Update> {
   writeHandoff(stack.folder, handoff);
-  const run = await engineStarts.run(session.signal, (endTurn) =>
+  const run = await enginesOf(session).run(session.signal, (endTurn) =>
     watchedUp(session, stack, handoff.request, seconds, endTurn),
   );
   const reports = readReports(stack.folder);

@@ -1,14 +1,17 @@
 import type { Snapshot } from "../../cloud/compute-resources";
 import { attemptOf, snapshotName, stackName, type LaneId } from "../../lanes/names";
+import { refusalOf, summarizeRefused } from "../../lanes/state/detached";
 import { snapshotAsKept, type KeptDisk } from "../../lanes/state/kept-disk";
 import { queuedLaunchOf, summarizeQueued } from "../../lanes/state/queue";
 import { summarize, type Summary } from "../../lanes/state/summary";
 import { groupBy } from "../../util/group-by";
+import type { Warning } from "../../util/warnings";
 import { checkLastSweep } from "../janitor/last-sweep";
+import { holdsUpWork, stalledBy, type RunnerProblem } from "../runner/health";
 import type { Session } from "../session";
 import { exists } from "../target";
 import { billsOf, hourlyUsdOf, type Bill } from "./bills";
-import { laneStatus, type LatestView } from "./lane-status";
+import { laneStatus, runnerProblemFor, type LatestView } from "./lane-status";
 import { Scan, type LatestAttempts } from "./scan";
 
 const LISTED_FIELDS = [
@@ -26,13 +29,17 @@ export type ListedLane = ListedFields & {
   earlier_kept_disks: (KeptDisk & { attempt_id?: string })[];
   /** What its VM, kept disks and snapshots cost now. Null where the price is not known. */
   hourly_usd: number | null;
-  /** When a launch began to wait for capacity. */
+  /** When a launch began to wait, for capacity or for the runner. */
   queued_since: string | null;
+  /** Set while the runner has the lane. */
+  detached?: boolean;
   /** The objects of its record that cannot be read, and that its status does not depend on. */
   damaged: string[];
 };
 
-export type ListResult = { ok: true; lanes: ListedLane[] } & Awaited<ReturnType<typeof checkLastSweep>>;
+export type ListResult = { ok: true; lanes: ListedLane[]; warnings?: Warning[] } & Awaited<
+  ReturnType<typeof checkLastSweep>
+>;
 
 type Known = Partial<ListedFields & Pick<ListedLane, "queued_since">>;
 
@@ -51,19 +58,28 @@ function withoutRecord(lane: LaneId, bills: Bill[]): Known {
 function fromRecord(bucket: string, lane: LaneId, view: LatestView, snapshots: Snapshot[]): Known {
   const { current } = view;
   const queued = queuedLaunchOf(view);
-  if (queued) return summarizeQueued(lane, queued);
+  const withoutAttempt = queued ? summarizeQueued(lane, queued, view) : summarizeRefused(lane, view);
+  if (withoutAttempt) return withoutAttempt;
   const own = current && snapshots.find(({ name }) => name === snapshotName(current.attemptId));
   return exists(current) ? summarize(bucket, current, own) : {};
 }
 
-function listedLanes({ site, options }: Session, { lanes, billing }: LatestAttempts, all: boolean): ListedLane[] {
+function listedLanes(
+  { site, options }: Session,
+  { lanes, billing }: LatestAttempts,
+  all: boolean,
+  problem: RunnerProblem | undefined,
+): ListedLane[] {
   const billsByLane = groupBy(billsOf(billing, options), ({ lane }) => lane);
   return lanes.flatMap(({ lane, latest }) => {
     const shown = laneStatus(latest);
     const bills = billsByLane.get(stackName(lane)) ?? [];
     if (!shown && bills.length === 0) return [];
-    const { status, phase, reason, unreadable, damaged = [] } = shown ?? {};
-    const isTornDown = latest.found?.current?.teardown !== undefined && phase !== "queued";
+    const isDetached = latest.found?.detached?.ended === null;
+    const stalled = isDetached && shown?.waitsFor && holdsUpWork(problem) && stalledBy(problem);
+    const { status, phase, reason, unreadable, damaged = [] } = { ...shown, ...stalled };
+    const refusal = latest.found && refusalOf(latest.found);
+    const isTornDown = phase !== "queued" && (refusal?.tornDown ?? latest.found?.current?.teardown !== undefined);
     if (isTornDown && bills.length === 0 && !all) return [];
     const snapshots = bills.filter(({ kind }) => kind === "snapshot").map(({ resource }) => resource as Snapshot);
     const known = {
@@ -78,6 +94,7 @@ function listedLanes({ site, options }: Session, { lanes, billing }: LatestAttem
         .map((each) => ({ ...snapshotAsKept(each), attempt_id: attemptOf(each)?.attemptId })),
       hourly_usd: hourlyUsdOf(bills),
       queued_since: known.queued_since ?? null,
+      ...(isDetached && { detached: true }),
       damaged,
     };
   });
@@ -86,5 +103,8 @@ function listedLanes({ site, options }: Session, { lanes, billing }: LatestAttem
 /** Lanes that have not been torn down, or that have something that bills. With `all`, every lane that has a record. */
 export async function list(session: Session, filter: { issue?: number; all: boolean }): Promise<ListResult> {
   const [latest, sweep] = await Promise.all([new Scan(session).latestAttempts(filter), checkLastSweep(session)]);
-  return { ok: true, lanes: listedLanes(session, latest, filter.all), ...sweep };
+  const problem = await runnerProblemFor(session, latest.lanes);
+  if (problem) session.warn(problem.note, problem.code);
+  const lanes = listedLanes(session, latest, filter.all, problem);
+  return { ok: true, lanes, ...sweep, ...(problem && { warnings: [problem] }) };
 }

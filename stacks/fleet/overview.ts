@@ -10,6 +10,7 @@ import { findingsIn, isLeak, type AuditRecord } from "../janitor/findings";
 import { DEFAULT_LIMITS } from "../janitor/limits";
 import type { Session } from "../session";
 import { observeTarget } from "../target";
+import { runnerProblemFor } from "./lane-status";
 import { orError, type OrError } from "./or-error";
 import { Scan, type Resources } from "./scan";
 import { attemptSpending, spendingOf, type AttemptSpending, type Spending } from "./spending";
@@ -26,6 +27,8 @@ export interface Overview extends Spending {
   openGates: OpenGate[];
   /** Or why they are not known. */
   leaks: AuditRecord[] | string;
+  /** What is wrong with the runner, if a lane depends on it. */
+  runnerProblem?: string;
 }
 
 export interface Scope {
@@ -66,8 +69,18 @@ export async function readOverview(
     orError(scan.resources()),
   ]);
   const spending = spendingOf(attempts, session.options, since);
-  const openGates = await openGatesIn(session, spending);
-  return { ...spending, now: epochSeconds(), since, openGates, leaks: leaksIn(session, resources) };
+  const [openGates, problem] = await Promise.all([
+    openGatesIn(session, spending),
+    runnerProblemFor(session, attempts.lanes),
+  ]);
+  return {
+    ...spending,
+    now: epochSeconds(),
+    since,
+    openGates,
+    leaks: leaksIn(session, resources),
+    runnerProblem: problem?.note,
+  };
 }
 
 /** Each part is read by itself, so that one which is damaged hides no other. */

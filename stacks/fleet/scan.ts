@@ -14,7 +14,7 @@ import {
   type LaneId,
 } from "../../lanes/names";
 import { provesTeardown, readLease, type Leased } from "../../lanes/record/lease";
-import { listAttempts, type AttemptKey } from "../../lanes/record/objects";
+import { listAttempts, listDetached, type AttemptKey } from "../../lanes/record/objects";
 import type { Lease } from "../../lanes/record/schemas";
 import { observeAttempt, observeLane, observeOne, type LaneView, type Observation } from "../../lanes/state/observe";
 import { classify } from "../../lanes/state/verdict";
@@ -85,6 +85,8 @@ interface Listings extends Omit<Billing, "vms"> {
   vmsByName: Map<string, Instance[]>;
   /** By lane, the attempts that have a VM, a disk or a snapshot. */
   owners: Map<string, AttemptKey[]>;
+  /** The lanes that the runner has, or has given up on. */
+  detached: Set<string>;
 }
 
 function remembered<Value>(known: Map<string, Value>, key: string, make: () => Value): Value {
@@ -104,24 +106,34 @@ export class Scan {
   constructor(private readonly session: Session) {}
 
   private list(): Promise<Listings> {
-    const { compute } = this.session.cloud;
+    const { compute, bucket } = this.session.cloud;
     const read = async (): Promise<Listings> => {
-      const [vms, disks, snapshots] = await Promise.all([
+      const [vms, disks, snapshots, marked] = await Promise.all([
         compute.listInstances(),
         compute.listDisks(),
         compute.listSnapshots(),
+        // What bills is still reported if the bucket fails. The reads of each lane then say so.
+        orError(listDetached(bucket)),
       ]);
       const unused = disks.filter(({ users }) => users.length === 0);
       const attempts = [...vms, ...unused, ...snapshots].flatMap((resource) => attemptOf(resource) ?? []);
       const owners = groupBy(attempts, ({ lane }) => stackName(lane));
-      return { vms, disks, snapshots, vmsByName: groupBy(vms, ({ name }) => name), owners };
+      return {
+        vms,
+        disks,
+        snapshots,
+        vmsByName: groupBy(vms, ({ name }) => name),
+        owners,
+        detached: new Set(marked.found?.map(stackName)),
+      };
     };
     return (this.listings ??= read());
   }
 
   private async observe(lane: LaneId, known?: Leased): Promise<LaneView> {
     const leased = known ?? (await readLease(this.session.cloud.bucket, lane));
-    return observeLane(this.session, lane, { scanned: { vms: (await this.list()).vmsByName, leased } });
+    const { vmsByName: vms, detached } = await this.list();
+    return observeLane(this.session, lane, { scanned: { vms, leased }, withDetached: detached.has(stackName(lane)) });
   }
 
   private viewOf(lane: LaneId, leased?: Leased): Promise<OrError<LaneView>> {
@@ -156,19 +168,19 @@ export class Scan {
 
   private async lanes(issue?: number): Promise<Listings & { lanes: LaneId[] }> {
     const [listings, folders] = await Promise.all([this.list(), this.session.cloud.bucket.listFolders("")]);
-    return { ...listings, lanes: lanesIn(folders, [...listings.owners.keys()], issue) };
+    return { ...listings, lanes: lanesIn(folders, [...listings.owners.keys(), ...listings.detached], issue) };
   }
 
   /** Without `all`, a lane that was torn down and left nothing behind is not read further than its lease. */
   async latestAttempts({ issue, all }: { issue?: number; all: boolean }): Promise<LatestAttempts> {
-    const { lanes, owners } = await this.lanes(issue);
+    const { lanes, owners, detached } = await this.lanes(issue);
     const unlessTornDown = async (lane: LaneId): Promise<LatestView> => {
       const leased = await readLease(this.session.cloud.bucket, lane);
       return provesTeardown(leased.lease) ? {} : this.observe(lane, leased);
     };
     const ofLane = async (lane: LaneId): Promise<LatestAttempts["lanes"][number]> => ({
       lane,
-      latest: await (all || owners.has(stackName(lane))
+      latest: await (all || owners.has(stackName(lane)) || detached.has(stackName(lane))
         ? this.viewOf(lane)
         : orError(this.limitReads(unlessTornDown, lane))),
     });
@@ -180,7 +192,7 @@ export class Scan {
   async allAttempts({ issue, since = 0 }: AttemptFilter, cache = new Map<string, Observation>()): Promise<AllAttempts> {
     const { session } = this;
     const { bucket } = session.cloud;
-    const [{ lanes, owners }, billing] = await Promise.all([this.lanes(issue), this.billing(issue)]);
+    const [{ lanes, owners, detached }, billing] = await Promise.all([this.lanes(issue), this.billing(issue)]);
     const onVm = new Map(billing.vms.map(({ vm, attempt }) => [attemptRunBy(vm)?.attemptId, attempt]));
     const observe = async (lane: LaneId, id: string, lease?: Lease): Promise<OrError<Observation>> => {
       const known = onVm.get(id) ?? (cache.has(id) ? { found: cache.get(id) as Observation } : undefined);
@@ -205,6 +217,7 @@ export class Scan {
       );
       const failure = error ?? listed.error;
       if (failure) return [{ lane, latest: { error: failure }, attempts }];
+      if (detached.has(stackName(lane))) return [{ lane, latest: await this.viewOf(lane, leased), attempts }];
       if (attempts.length === 0 && billed.size === 0 && !lease?.queued) return [];
       const current = attempts.find(({ attemptId }) => attemptId === lastId)?.reading.found;
       return [{ lane, latest: current ? { found: { lease, current } } : await this.viewOf(lane, leased), attempts }];

@@ -4,11 +4,14 @@ import { roundUsd } from "../../lanes/capacity/machines";
 import { stackName } from "../../lanes/names";
 import { AttributesError } from "../../lanes/state/attributes";
 import { costOf } from "../../lanes/state/cost";
+import { summarizeRefused } from "../../lanes/state/detached";
 import { observeLane } from "../../lanes/state/observe";
 import { queuedLaunchOf, summarizeQueued } from "../../lanes/state/queue";
 import { summaryOf, type Summary } from "../../lanes/state/summary";
+import { classify, isFinal } from "../../lanes/state/verdict";
 import { withWarnings } from "../../util/warnings";
 import { isNewMilestone, UNKNOWN_FIELDS } from "../compat/fields";
+import { holdsUpWork, runnerProblem, stalledBy } from "../runner/health";
 import type { Session } from "../session";
 import { exists, unknownTargetError, type Target } from "../target";
 
@@ -33,8 +36,11 @@ export type PollResult = Pick<
   new_milestone: boolean | null;
   /** What it is costing now. */
   hourly_usd?: number | null;
-  /** Set while a launch waits for capacity. */
+  /** Set while a launch waits, for capacity or for the runner. */
   queued_since?: string;
+  waits_for?: "capacity" | "runner";
+  /** Set while the runner has the lane, and may launch it again. */
+  detached?: boolean;
   /** The object of the record that keeps the lane from having a verdict. */
   damaged_object?: string;
   retryable?: boolean;
@@ -52,13 +58,18 @@ export const poll = (context: Session, target: PollTarget): Promise<PollResult> 
 
 async function pollOnce(context: Session, target: PollTarget): Promise<PollResult> {
   const { lane } = target;
-  const base = { ...UNKNOWN_FIELDS, issue: lane.issue, lane_suffix: lane.suffix ?? null, lane: stackName(lane) };
+  const names = { ...UNKNOWN_FIELDS, issue: lane.issue, lane_suffix: lane.suffix ?? null, lane: stackName(lane) };
   try {
-    const view = await observeLane(context, lane, target);
-    const { current } = view;
+    const view = await observeLane(context, lane, { ...target, withDetached: !target.attemptId });
+    const { current, detached } = view;
     const queued = target.attemptId ? undefined : queuedLaunchOf(view);
-    if (queued) {
-      const summary = summarizeQueued(lane, queued);
+    const isDetached = detached?.ended === null && Boolean(queued ?? (current && !isFinal(classify(current))));
+    const problem = isDetached ? await runnerProblem(context) : undefined;
+    if (problem) context.warn(problem.note, problem.code);
+    const base = { ...names, ...(isDetached && { detached: true }) };
+    const withoutAttempt = queued ? summarizeQueued(lane, queued, view) : summarizeRefused(lane, view);
+    if (withoutAttempt) {
+      const summary = { ...withoutAttempt, ...(holdsUpWork(problem) && stalledBy(problem)) };
       return { ...base, ...summary, hourly_usd: 0, new_milestone: isNewMilestone(context, summary) };
     }
     if (exists(current)) {
@@ -84,7 +95,7 @@ async function pollOnce(context: Session, target: PollTarget): Promise<PollResul
     const phase = error instanceof AttributesError ? "guest_attr_probe_failed" : "describe_failed";
     const note = `This is no verdict on the lane, which may be healthy. A lookup failed: ${error.message}`;
     return {
-      ...base,
+      ...names,
       ok: false,
       retryable: true,
       status: "stalled",

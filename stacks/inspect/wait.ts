@@ -25,7 +25,8 @@ function describeProgress({ lane, phase, current_phase, progress, status, reason
 function unlessEarlier(result: PollResult, last: Running | undefined): PollResult {
   const since = last?.queued_since ? Math.floor(parseTime(last.queued_since)) : attemptTime(last?.attempt_id ?? "");
   const isEarlier = result.attempt_id ? attemptTime(result.attempt_id) < since : last?.queued_since !== undefined;
-  if (!isEarlier) return result;
+  // The runner notes why it gave up, so its lanes need no such guess.
+  if (!isEarlier || last?.detached) return result;
   const { issue, lane, lane_suffix } = result;
   const note = "The launch was cancelled or gave up before it had a VM.";
   const verdict = { status: "dead", final: true, reason: "launch_incomplete", note } as const;
@@ -35,14 +36,14 @@ function unlessEarlier(result: PollResult, last: Running | undefined): PollResul
 /** What the message after an interruption needs. A launch's result has it too. */
 type Running = Pick<
   PollResult,
-  "attempt_id" | "instance_name" | "machine_type" | "hourly_usd" | "deadline" | "queued_since"
+  "attempt_id" | "instance_name" | "machine_type" | "hourly_usd" | "deadline" | "queued_since" | "detached"
 >;
 
 function interruption(lane: LaneId, last: Running | undefined): LaneError {
   if (!last) return interruptedError("The lane was not touched, and may be billing.");
   const { attempt_id, instance_name, machine_type, hourly_usd, deadline } = last;
   const note = last.queued_since
-    ? `Its launch still waits for capacity. To end it, run \`lanes cancel ${laneFlags(lane)}\`.`
+    ? `Its launch still waits${last.detached ? ", and the runner goes on with it" : " for capacity"}. To end it, run \`lanes cancel ${laneFlags(lane)}\`.`
     : billingNote(lane, last);
   return interruptedError(note, { attempt_id, instance_name, machine_type, hourly_usd, deadline });
 }
@@ -75,9 +76,11 @@ export async function wait(
       context.warn(waitingForLogin(String(result.note)), result.reason);
     needsLogin = result.reason === "login_expired";
     // A queued launch has a deadline of its own.
-    if (timeoutSeconds === undefined && result.phase === "queued") deadline.reset(WITHOUT_DEADLINE_SECONDS);
-    // Once it has a VM, the wait is for this attempt, even if the lane is launched again meanwhile.
-    if (result.instance_status === "RUNNING") attemptId ??= String(result.attempt_id);
+    if (timeoutSeconds === undefined && result.phase === "queued" && result.status === "running")
+      deadline.reset(WITHOUT_DEADLINE_SECONDS);
+    // Once it has a VM, the wait is for this attempt, even if the lane is launched again meanwhile. The runner's retries
+    // are followed.
+    if (result.instance_status === "RUNNING" && !result.detached) attemptId ??= String(result.attempt_id);
     if (timeoutSeconds === undefined && result.deadline)
       deadline.reset(
         Math.max(parseTime(result.deadline) - epochSeconds(), -deadline.elapsed()) + AFTER_DEADLINE_SECONDS,

@@ -6,7 +6,7 @@ import { aboutReason } from "../../lanes/reasons";
 import type { Options } from "../../lanes/settings/options";
 import { diskExpiry, snapshotExpiry } from "../../lanes/state/kept-disk";
 import type { LaneView, Observation } from "../../lanes/state/observe";
-import { queuedLaunchOf } from "../../lanes/state/queue";
+import { queuedLaunchOf, waitsFor } from "../../lanes/state/queue";
 import type { Pricing } from "../../lanes/state/rates";
 import { waitsInQueue } from "../../lanes/state/started";
 import { classify, isFinal } from "../../lanes/state/verdict";
@@ -248,7 +248,10 @@ function judgeStack({ lane, view }: Resources["quietStacks"][number], now: numbe
   const name = stackName(lane);
   const queued = view.found && queuedLaunchOf(view.found);
   if (queued) {
-    const record = { ...stateRecord("stack", name, queued.since, now), note: "A launch waits for capacity." };
+    const record = {
+      ...stateRecord("stack", name, queued.since, now),
+      note: `A launch waits for ${waitsFor(view.found as LaneView) === "runner" ? "the runner" : "capacity"}.`,
+    };
     return [withStatus(record, laneStatus(view))];
   }
   if (view.found && !isIdle(view.found)) return [];

@@ -12,7 +12,7 @@ import { withScratch } from "../../util/scratch";
 import { Deadline } from "../../util/waiting";
 import { withWarnings } from "../../util/warnings";
 import { Stack } from "../engine/stack";
-import { engineStarts } from "../engine/start-limit";
+import { enginesOf } from "../engine/start-limit";
 import { withOptions, type Session } from "../session";
 import { awaitQueue } from "./flex-queue";
 import { afterInterruption } from "./interrupted";
@@ -24,6 +24,8 @@ const DEFAULT_LAUNCH_SECONDS = 300;
 export interface TryContext {
   /** For a retry, which runs what the first try ran, on the same data. */
   earlier?: EarlierTry;
+  /** For submitted work: the code and the inputs as they were then. */
+  frozen?: EarlierTry;
   resumesInterrupted?: boolean;
   /** As they were when the first try was asked for. */
   marks?: Marks;
@@ -50,9 +52,10 @@ async function launchOrReconnect(
   limitSeconds: number,
   asTry: TryContext,
 ): Promise<Omit<LaunchResult, "warnings">> {
-  const { earlier, resumesInterrupted = false, marks = await marksBeforeLaunch(session, lane) } = asTry;
+  const { earlier, frozen, resumesInterrupted = false, marks = await marksBeforeLaunch(session, lane) } = asTry;
   const asked = {
-    ...(await resolveRequest(session, lane, session.options, { origins: session.origins, earlier })),
+    ...(await resolveRequest(session, lane, session.options, { origins: session.origins, earlier, frozen })),
+    runnerJob: session.runner?.job,
     marks,
   };
   warnOfIgnored(session, session);
@@ -83,7 +86,7 @@ async function launchOrReconnect(
   stack.mayHavePendingOperations = creating || !decision.attempt.ack;
   // A lane that is held most likely has its stack. If not, the update finds that out, and makes it.
   await Promise.all([
-    !view.lease?.held && engineStarts.run(session.signal, () => stack.createIfNew()),
+    !view.lease?.held && enginesOf(session).run(session.signal, () => stack.createIfNew()),
     creating && uploadRequest(session, request),
   ]);
   stack.configure(Object.fromEntries(lasting));

@@ -6,6 +6,7 @@ import { asLaneError, interruptedError } from "../../lanes/errors";
 import type { Marks } from "../../lanes/lifecycle/cancellation";
 import { attemptForRequest } from "../../lanes/lifecycle/request-id";
 import type { LaneId } from "../../lanes/names";
+import type { EarlierTry } from "../../lanes/request/resolve";
 import { resumeAfter } from "../../lanes/request/resume";
 import type { Observation } from "../../lanes/state/observe";
 import { LaneError } from "../../util/errors";
@@ -20,8 +21,8 @@ import { isLastRetry, shouldRetry, tryId } from "./retry-policy";
 
 const TEMPORARY_WARNINGS = ["checkpoint_missing", "checkpoint_held_back", "checkpoint_not_copied"];
 
-export const RUNNER_NOTICE =
-  "Retries and plans advance only while this command runs. The VMs save and end by themselves either way.";
+export const ATTACHED_NOTICE =
+  "Retries and plans advance only while this command runs, unless you pass --detach. The VMs save and end by themselves either way.";
 
 function onDemand(session: Session): Session {
   const standard = withOptions(session, { provisioningModel: "STANDARD" });
@@ -44,6 +45,7 @@ export interface TryOptions {
   /** A first try goes on from an attempt of the same workload that the cloud has ended. */
   resumesInterrupted?: boolean;
   marks?: Marks;
+  frozen?: EarlierTry;
 }
 
 /** Launches the try after `earlier` (oldest first), with the last one's code and inputs, and resuming from it. */
@@ -52,7 +54,7 @@ export async function launchTry(
   lane: LaneId,
   base: string,
   earlier: Observation[],
-  { isLast, afresh, limitSeconds, resumesInterrupted, marks }: TryOptions,
+  { isLast, afresh, limitSeconds, resumesInterrupted, marks, frozen }: TryOptions,
 ): Promise<LaunchResult> {
   const previous = afresh ? undefined : earlier.at(-1)?.spec?.guest;
   const resuming = previous
@@ -61,6 +63,7 @@ export async function launchTry(
   const next = withOptions(session, { ...resuming, requestId: tryId(base, earlier.length) });
   return launch(isLast ? onDemand(next) : next, lane, limitSeconds, {
     earlier: previous,
+    frozen,
     resumesInterrupted,
     marks,
   });
@@ -97,7 +100,7 @@ async function tryUntilVerdict(
 ): Promise<WaitedLaunch> {
   const { retries, requestId = randomUUID() } = session.options;
   const marks = await marksBeforeLaunch(session, lane);
-  if (retries > 0) session.say(RUNNER_NOTICE);
+  if (retries > 0) session.say(ATTACHED_NOTICE);
   const earlier: Observation[] = [];
   let deadline: Deadline | undefined;
   for (let index = 0; ; index++) {

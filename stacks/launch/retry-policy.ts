@@ -16,6 +16,8 @@ export const isLastRetry = (index: number, retries: number): boolean => retries 
 /** A launch that only asks to be run again uses no retry, and gets this many more chances. */
 const MOST_RERUNS = 3;
 
-export function shouldRerun({ reason, details }: LaneError, earlierFailures: number): boolean {
-  return (details.exitCode === EXIT.tryAgain || reason === "lookup_failed") && earlierFailures < MOST_RERUNS;
-}
+export const isPassing = ({ reason, details }: LaneError): boolean =>
+  details.exitCode === EXIT.tryAgain || ["lookup_failed", "launch_unconfirmed"].includes(reason);
+
+export const shouldRerun = (error: LaneError, earlierFailures: number): boolean =>
+  isPassing(error) && earlierFailures < MOST_RERUNS;

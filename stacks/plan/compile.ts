@@ -3,6 +3,7 @@ import { dirname } from "node:path";
 import { z } from "zod";
 import { laneError } from "../../lanes/errors";
 import { laneId } from "../../lanes/names";
+import type { PlanId } from "../../lanes/record/objects";
 import { checkOptions } from "../../lanes/request/resolve";
 import { parseSource } from "../../lanes/settings/input-source";
 import { infoOf, OPTION_KEYS } from "../../lanes/settings/options";
@@ -168,6 +169,15 @@ function oneOffDefaults(defaults: Layer): Warning[] {
     code: "one_off_default",
     note: `${defaults.describe(key)} is meant for one command, and here it applies to every lane at every run. Remove it from defaults.`,
   }));
+}
+
+/** Reads no more of the file than says which plan it is. */
+export function identifyPlan(session: Session, path: string): PlanId {
+  const file = readYamlFile(path, "invalid_plan");
+  const compiler = new Compiler(session, path, file);
+  const id = compiler.parse(z.object({ issue: planHead.issue, name: planHead.name }), file.values, []);
+  compiler.at(["issue"], () => laneId(id.issue));
+  return id;
 }
 
 export function compilePlan(session: Session, path: string): Plan {

@@ -13,6 +13,8 @@ export interface PlanLane {
   settings: Settings;
   /** Its file and line. */
   place: string;
+  /** For a single launch, which the runner treats as a plan of one lane. A plan's lanes derive theirs. */
+  requestId?: string;
 }
 
 export interface Plan {

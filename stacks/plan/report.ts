@@ -13,11 +13,18 @@ import { attemptSpending, leftOutAttempts } from "../fleet/spending";
 import type { Plan } from "./document";
 import { gateOf, SUCCEEDED, type LaneState } from "./state";
 
+export interface Refusal {
+  reason: string;
+  message: string;
+  /** Its cause, such as a failed lookup, may pass by itself. */
+  isPassing: boolean;
+}
+
 export interface PlanView {
   lanes: LaneState[];
   cancelled: boolean;
-  /** Launches that this runner gave up on, by lane. They leave no record, so the next run tries them again. */
-  refusals?: Map<string, { reason: string; message: string }>;
+  /** Launches that this run gave up on, by lane. They leave no record, so the next run tries them again. */
+  refusals?: Map<string, Refusal>;
 }
 
 // eslint-disable-next-line @typescript-eslint/explicit-function-return-type -- the literal is the type's definition
@@ -52,7 +59,7 @@ function describeLane({ planned, state, tries, verdict, decision, settings }: La
   };
 }
 
-function statusOf({ lanes, cancelled, refusals }: PlanView): PlanResult["status"] {
+export function statusOf({ lanes, cancelled, refusals }: PlanView): PlanResult["status"] {
   const has = (name: string): boolean => lanes.some(({ state }) => state === name);
   const canStart = lanes.some(({ state, planned }) => state === "ready" && !refusals?.has(planned.name));
   if (lanes.every(({ state }) => SUCCEEDED.includes(state))) return "done";
@@ -90,6 +97,8 @@ export type PlanResult = {
   left_out: LeftOut[];
   warnings: Warning[];
   lanes: ReturnType<typeof describeLane>[];
+  /** Whether this is the plan as it was submitted to the runner. */
+  detached: boolean;
 };
 
 /** Whether `lanes plan run` has anything to start or to watch, without a person's decision. */
@@ -101,8 +110,10 @@ export function reportPlan(plan: Plan, view: PlanView): PlanResult {
   const gates = view.lanes.filter(({ state }) => state === "gate").map(({ planned }) => planned.name);
   const notes = {
     done: null,
-    not_started: "No lane has started yet. The plan advances only while `lanes plan run` does.",
-    running: "Lanes are still running or ready. The plan advances only while `lanes plan run` does.",
+    not_started:
+      "No lane has started yet. The plan advances only while `lanes plan run` does, unless you pass --detach.",
+    running:
+      "Lanes are still running or ready. The plan advances only while `lanes plan run` does, unless you pass --detach.",
     gate: `Nothing is billing. Decide with \`lanes plan approve FILE ${gates[0]} --note …\`, or \`reject\`, and run the plan again.`,
     failed: "Not every lane succeeded. Mend what failed, and run the plan again with --rerun-failed.",
     cancelled: "The plan was cancelled. `lanes plan run --rerun-failed` takes it up again.",
@@ -119,6 +130,7 @@ export function reportPlan(plan: Plan, view: PlanView): PlanResult {
     left_out: lanes.flatMap(({ left_out }) => left_out),
     warnings: [...(plan.warnings ?? []), ...mixedCodeWarnings(view.lanes)],
     max_cost_usd: plan.maxCost ?? null,
+    detached: false,
     lanes,
   };
   return result;

@@ -1,4 +1,4 @@
-// What a plan does next. These are pure functions of the plan, its lanes' states and what the runner has under way.
+// What a plan does next. These are pure functions of the plan, its lanes' states and what this run has under way.
 import { buildLadder } from "../../lanes/capacity/ladder";
 import { withSampleZones } from "../../lanes/capacity/zones";
 import { isRetried } from "../../lanes/reasons";
@@ -22,7 +22,7 @@ export type Action =
   | { kind: "refuseForCost"; lane: LaneState };
 
 /** What one run of the plan knows beyond the records. Lanes go by their names in the plan. */
-export interface RunnerState {
+export interface RunState {
   /** The lanes with a launch or a teardown under way, and the money that each has been promised. */
   busy: Map<string, { isLaunch: boolean; budget: number }>;
   /** Those that were busy when the records were read. Their states may be out of date. */
@@ -45,12 +45,7 @@ function leastUsefulBudget({ settings }: LaneState): number {
 }
 
 /** What is left of the cap if every live VM runs to its limit, shared among the lanes that could start next. */
-function nextBudget(
-  { maxCost }: Plan,
-  lanes: LaneState[],
-  busy: RunnerState["busy"],
-  slots: number,
-): number | undefined {
+function nextBudget({ maxCost }: Plan, lanes: LaneState[], busy: RunState["busy"], slots: number): number | undefined {
   if (maxCost === undefined) return undefined;
   const committed = lanes.reduce(
     (sum, lane) => sum + lane.spentUsd + Math.max(reservedUsd(lane), busy.get(lane.planned.name)?.budget ?? 0),
@@ -63,7 +58,7 @@ function nextBudget(
 }
 
 /** A disk with unsaved evidence stays, for a rescue. */
-function teardownOf(lane: LaneState, cancelled: boolean, { tornDown }: RunnerState): Action[] {
+function teardownOf(lane: LaneState, cancelled: boolean, { tornDown }: RunState): Action[] {
   const last = lane.tries.at(-1);
   if (!last || !lane.verdict || last.teardown || tornDown.has(last.attemptId)) return [];
   // A launch that was under way may have slipped past the cancellation, so then a live attempt is ended too.
@@ -76,7 +71,7 @@ function teardownOf(lane: LaneState, cancelled: boolean, { tornDown }: RunnerSta
 export const earlierTries = ({ state, tries }: LaneState): Observation[] =>
   state === "running" ? tries.slice(0, -1) : tries;
 
-function launchOf(lane: LaneState, budget: number | undefined, { failedLaunches }: RunnerState): Action {
+function launchOf(lane: LaneState, budget: number | undefined, { failedLaunches }: RunState): Action {
   const failures = failedLaunches.get(lane.planned.name) ?? 0;
   const index = earlierTries(lane).length + failures;
   const wasInterrupted = isRetried(lane.verdict?.reason);
@@ -86,9 +81,9 @@ function launchOf(lane: LaneState, budget: number | undefined, { failedLaunches 
   return { kind: "launch", lane, index, budget, isLast, afresh: lane.state === "ready" && !wasInterrupted };
 }
 
-export function nextActions(plan: Plan, { lanes, cancelled, refusals }: PlanView, runner: RunnerState): Action[] {
-  const { wereBusy } = runner;
-  const busy = new Map(runner.busy);
+export function nextActions(plan: Plan, { lanes, cancelled, refusals }: PlanView, run: RunState): Action[] {
+  const { wereBusy } = run;
+  const busy = new Map(run.busy);
   const takesSlot = ({ state, planned }: LaneState): boolean =>
     state === "running" || (state === "ready" && wereBusy.has(planned.name));
   let slots = plan.maxParallel - lanes.filter(takesSlot).length;
@@ -96,14 +91,14 @@ export function nextActions(plan: Plan, { lanes, cancelled, refusals }: PlanView
   const isOutOfDate = [...wereBusy].some((name) => !busy.has(name));
   const actions: Action[] = [];
   const launch = (lane: LaneState, budget: number | undefined): void => {
-    actions.push(launchOf(lane, budget, runner));
+    actions.push(launchOf(lane, budget, run));
     busy.set(lane.planned.name, { isLaunch: true, budget: budget ?? 0 });
   };
   for (const lane of lanes) {
     if (wereBusy.has(lane.planned.name) || refusals?.has(lane.planned.name)) continue;
     const last = lane.tries.at(-1);
     if (cancelled || !["ready", "running"].includes(lane.state)) {
-      actions.push(...teardownOf(lane, cancelled, runner));
+      actions.push(...teardownOf(lane, cancelled, run));
     } else if (lane.state === "running") {
       if (last && !last.ack && !last.launching) launch(lane, plan.maxCost && reservedUsd(lane));
     } else if (slots > 0 && !isOutOfDate) {

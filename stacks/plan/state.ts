@@ -1,4 +1,4 @@
-// Where a plan stands. It is read from the records each time: no runner keeps anything of its own.
+// Where a plan stands. It is read from the records each time, so any process can go on with it.
 import { relative } from "node:path";
 import pLimit from "p-limit";
 import type { Context } from "../../lanes/context";
@@ -102,6 +102,24 @@ function stateOf(
   return gateOf(tries.at(-1), verdict) === undefined ? "done" : (decision?.decision ?? "gate");
 }
 
+/** The last attempts of the lanes in these states. */
+export const lastAttemptsOf = (lanes: LaneState[], states: StateName[]): string[] =>
+  lanes.flatMap(({ state, tries }) => (states.includes(state) && tries.at(-1)?.attemptId) || []);
+
+/** A lane whose last attempt is one of `reruns` is ready again. So the lanes that need it wait, and are not skipped. */
+export function withReruns(lanes: LaneState[], reruns: string[]): LaneState[] {
+  const states = new Map<string, StateName>();
+  return lanes.map((lane) => {
+    const needsMaySucceed = lane.planned.needs.every((name) =>
+      [...SUCCEEDED, ...MAY_STILL_SUCCEED].includes(states.get(name) as StateName),
+    );
+    const unlessRerun = lane.state === "skipped" && needsMaySucceed ? "waiting" : lane.state;
+    const state = reruns.includes(lane.tries.at(-1)?.attemptId ?? "") ? "ready" : unlessRerun;
+    states.set(lane.planned.name, state);
+    return { ...lane, state };
+  });
+}
+
 /** Reads a plan's lanes. It remembers only attempts that can no longer change. */
 export class PlanReader {
   private readonly unchanging = new Map<string, Observation>();
@@ -151,7 +169,7 @@ export class PlanReader {
     if (open.length > 0)
       return { ...idle, state: open.every(({ state }) => MAY_STILL_SUCCEED.includes(state)) ? "waiting" : "skipped" };
     const settings = withNeeds(this.plan, planned, needs);
-    const requestId = requestIdOf(this.plan, settings);
+    const requestId = planned.requestId ?? requestIdOf(this.plan, settings);
     const tries = await this.readTries(planned, requestId);
     const last = tries.at(-1);
     const verdict = last && classify(last);

@@ -10,26 +10,30 @@ export const APIS = ["cloudresourcemanager", "compute", "iam", "secretmanager", 
 /** Lanes run without it, but nothing of a VM's console outlasts the VM. */
 export const LOGGING_API = "logging.googleapis.com";
 
-const each = (prefix: string, verbs: string): string[] => verbs.split(" ").map((verb) => `${prefix}.${verb}`);
+export const permissions = (prefix: string, verbs: string): string[] =>
+  verbs.split(" ").map((verb) => `${prefix}.${verb}`);
 
 /** For whoever launches lanes: by the predefined role that holds them. */
 export const PROJECT_PERMISSIONS = {
   "roles/compute.instanceAdmin.v1": [
-    ...each("compute.instances", "create get list delete stop getGuestAttributes"),
-    ...each("compute.instances", "setMetadata setLabels setTags setServiceAccount"),
-    ...each("compute.disks", "create get list delete setLabels createSnapshot"),
-    ...each("compute.snapshots", "create get list delete setLabels useReadOnly"),
-    ...each("compute.zoneOperations", "get list"),
+    ...permissions("compute.instances", "create get list delete stop getGuestAttributes"),
+    ...permissions("compute.instances", "setMetadata setLabels setTags setServiceAccount"),
+    ...permissions("compute.disks", "create get list delete setLabels createSnapshot"),
+    ...permissions("compute.snapshots", "create get list delete setLabels useReadOnly"),
+    ...permissions("compute.zoneOperations", "get list"),
     "compute.globalOperations.get",
-    ...each("compute.zones", "get list"),
+    ...permissions("compute.zones", "get list"),
   ],
-  "roles/secretmanager.admin": [...each("secretmanager.secrets", "create delete list"), "secretmanager.versions.add"],
+  "roles/secretmanager.admin": [
+    ...permissions("secretmanager.secrets", "create delete list"),
+    "secretmanager.versions.add",
+  ],
 };
-export const BUCKET_PERMISSIONS = each("storage.objects", "create get list delete");
+export const BUCKET_PERMISSIONS = permissions("storage.objects", "create get list delete");
 export const BUCKET_ROLE = "roles/storage.objectUser";
 export const ACCOUNT_PERMISSION = "iam.serviceAccounts.actAs";
 export const subnetPermissions = (externalIp: boolean): string[] =>
-  each("compute.subnetworks", externalIp ? "use useExternalIp" : "use");
+  permissions("compute.subnetworks", externalIp ? "use useExternalIp" : "use");
 
 /** No predefined role is this narrow. They are two because only the delete can be confined by a VM's name. */
 export const CUSTOM_ROLES = [

@@ -5,19 +5,23 @@ import { asLaneError, laneError } from "../../lanes/errors";
 import { MARK_SECONDS, markCancelled } from "../../lanes/lifecycle/cancellation";
 import { LAUNCH_SECONDS } from "../../lanes/lifecycle/claim";
 import { hasOtherOwner, otherOwnerError } from "../../lanes/lifecycle/decision";
+import { endDetached, tearDownDetached } from "../../lanes/lifecycle/detached";
 import { deleteVm, release, stopInstance } from "../../lanes/lifecycle/release";
 import { attemptRunBy, instanceName, LABEL, ownerLabel, stackName, type LaneId } from "../../lanes/names";
 import { changeLease } from "../../lanes/record/lease";
 import { RECORD } from "../../lanes/record/objects";
+import { detachedState } from "../../lanes/state/detached";
 import { despiteDamage, observeLane, type LaneView, type Observation } from "../../lanes/state/observe";
 import { queuedLaunchOf } from "../../lanes/state/queue";
 import { classify, isFinal } from "../../lanes/state/verdict";
 import { LaneError } from "../../util/errors";
 import { backoff, Deadline, pause, pollUntil } from "../../util/waiting";
 import { warningOnce, type Warning } from "../../util/warnings";
+import { closeLaunch } from "../runner/close";
+import { readInstallation, wake } from "../runner/installation";
 import type { Session } from "../session";
 import { exists, unknownTargetError } from "../target";
-import { endAttempt, tearDownLatest, type TeardownResult, type TeardownTarget } from "./end-attempt";
+import { endAttempt, tearDownLatest, withoutAttempt, type TeardownResult, type TeardownTarget } from "./end-attempt";
 
 /** For an insert that Compute Engine has accepted, and whose VM it does not show yet. */
 const INSERT_SECONDS = 300;
@@ -73,6 +77,15 @@ async function replaceLease(session: Session, lane: LaneId, view: LaneView): Pro
   };
   await RECORD.lease.replaceDamaged(session.cloud.bucket, lane, lease, damagedLease);
   return observeLane(session, lane);
+}
+
+/** After the VM has gone, since this can fail, and the mark alone keeps the runner from launching the lane. */
+async function takeFromRunner(session: Session, lane: LaneId, first: LaneView, note: string): Promise<void> {
+  if (!first.detached) return;
+  const { revision, plan } = first.detached;
+  await endDetached(session, lane, revision, { reason: "cancelled", note, tornDown: true });
+  await tearDownDetached(session, lane);
+  if (plan === null) await closeLaunch(session, lane, revision);
 }
 
 /** From the mark until no launch is left that could make a VM. */
@@ -153,16 +166,24 @@ export async function cancel(given: Session, target: TeardownTarget): Promise<Te
 function cancelLane(given: Session, target: TeardownTarget): Promise<TeardownResult> {
   const { lane, attemptId } = target;
   return whateverTheRecord(given, target, async (session) => {
-    const first = await observeLane(session, lane);
+    const first = await observeLane(session, lane, { withDetached: true });
     if (attemptId && !isLatest(attemptId, first)) return endAttempt(session, { ...target, attemptId });
     const view = await stopLaunches(session, lane, first);
     const marked = new Deadline(MARK_SECONDS);
     try {
-      if (!view.lease && !exists(view.current)) {
+      const isUnknown = !view.lease && !exists(view.current);
+      if (isUnknown && !first.detached) {
         const unknown = unknownTargetError(session, { lane });
         throw unknown.with({}, `${unknown.message} If a launch of it was only beginning, that launch is cancelled.`);
       }
-      return await endAll(session, target, view);
+      const result = isUnknown ? withoutAttempt(lane, null) : await endAll(session, target, view);
+      await takeFromRunner(session, lane, first, "It was cancelled while it waited for the runner.");
+      // The rest of its plan may be waiting for its place, or for it.
+      const installation = first.detached?.plan && !first.detached.ended && (await readInstallation(session));
+      if (installation) await wake(session, installation);
+      // The lane's last attempt is not what was cancelled.
+      const waited = ["waiting", "ended"].includes(detachedState({ ...view, detached: first.detached }) ?? "");
+      return waited ? { ...withoutAttempt(lane, result.pod_name), stack_removed: result.stack_removed } : result;
     } finally {
       await pause(marked.left(), undefined);
     }
@@ -172,11 +193,12 @@ function cancelLane(given: Session, target: TeardownTarget): Promise<TeardownRes
 /** For a plan's lane, which may never have been launched or be long gone. The caller has to wait `MARK_SECONDS`. */
 export function cancelIfInUse(given: Session, lane: LaneId): Promise<unknown> {
   return whateverTheRecord(given, { lane }, async (session) => {
-    const first = await observeLane(session, lane);
+    const first = await observeLane(session, lane, { withDetached: true });
     const view = await stopLaunches(session, lane, first);
     const isInUse = ({ lease, attempts }: LaneView): boolean =>
       Boolean(lease?.held || lease?.queued) ||
       attempts.some(({ instance, spec, teardown }) => instance ?? (spec && !teardown));
-    return [first, view].some(isInUse) && endAll(session, { lane }, view);
+    if ([first, view].some(isInUse)) await endAll(session, { lane }, view);
+    await takeFromRunner(session, lane, first, "Its plan was cancelled before it was launched.");
   });
 }

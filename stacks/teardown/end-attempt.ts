@@ -60,6 +60,18 @@ export async function tearDown(
   };
 }
 
+export const withoutAttempt = (lane: LaneId, instanceName: string | null): TeardownResult => ({
+  ok: true,
+  issue: lane.issue,
+  lane: stackName(lane),
+  attempt_id: null,
+  phase: "teardown",
+  chosen_kind: "gcp",
+  pod_name: instanceName,
+  stack_removed: false,
+  sidecar_finalized: null,
+});
+
 /** A launch that never got a VM leaves a stack and no attempt. */
 export async function tearDownLatest(
   session: Session,
@@ -70,19 +82,10 @@ export async function tearDownLatest(
   if (exists(current)) return tearDown(session, current, target.handleFile);
   if (!lease || target.attemptId) throw unknownTargetError(session, target);
   if (lease.attemptId) await release(session, lane, lease.attemptId, session.options);
-  const removed = {
+  return {
+    ...withoutAttempt(lane, lease.instanceName),
     stack_removed: await removeStack(session, lane),
     sidecar_finalized: finalizeHandle(session, lane, undefined, target.handleFile),
-  };
-  return {
-    ok: true,
-    issue: lane.issue,
-    lane: stackName(lane),
-    attempt_id: null,
-    phase: "teardown",
-    chosen_kind: "gcp",
-    pod_name: lease.instanceName,
-    ...removed,
   };
 }
 

@@ -2,6 +2,7 @@
 import { laneError } from "../../lanes/errors";
 import { drain } from "../../lanes/lifecycle/release";
 import { laneFlags, stackName } from "../../lanes/names";
+import { refusalOf } from "../../lanes/state/detached";
 import { observeLane } from "../../lanes/state/observe";
 import { sentinelsOf } from "../../lanes/state/sentinels";
 import { queuedLaunchOf } from "../../lanes/state/queue";
@@ -19,7 +20,7 @@ export async function finalize(
   target: TeardownTarget,
   skipConfirm: boolean,
 ): Promise<TeardownResult> {
-  const view = await observeLane(session, target.lane, target);
+  const view = await observeLane(session, target.lane, { ...target, withDetached: !target.attemptId });
   const { current } = view;
   const isLaunching = current ? classify(current).stage === "pending" : false;
   if (!target.attemptId && (queuedLaunchOf(view) || isLaunching)) {
@@ -27,6 +28,9 @@ export async function finalize(
     const advice = `Run \`lanes wait ${laneFlags(target.lane)}\`, or \`lanes cancel\`.`;
     throw unverified("confirm_artifacts_failed", `${stackName(target.lane)} is being launched. ${advice}`, current);
   }
+  // The runner gave up on it, so there is nothing to verify. Forcing the end of a live lane must also end its retries.
+  if (refusalOf(view) || (skipConfirm && view.detached?.ended === null && current && !isFinal(classify(current))))
+    return cancel(session, target);
   if (!exists(current)) return tearDownLatest(session, target, view);
   const seen =
     classify(current).stage === "saving" || skipConfirm

@@ -55,6 +55,8 @@ export const guestInputSchema = z.object({
   allowPartial: z.boolean().default(false),
   /** A URL, or the name of the secret that holds one. */
   notify: z.string().nullable(),
+  /** The Cloud Run job that the guest starts when it ends, as `projects/P/locations/R/jobs/J`. */
+  runnerJob: z.string().nullable().default(null),
   /** Set on the small VM that finishes another VM's save. */
   rescue: z.boolean(),
   seconds: z.object({

@@ -28,6 +28,7 @@ METADATA_URL = f"http://{os.environ.get('GCE_METADATA_HOST') or 'metadata.google
 COMPUTE_URL = os.environ.get("LANES_COMPUTE_ENDPOINT") or "https://compute.googleapis.com/compute/v1"
 STORAGE_URL = os.environ.get("LANES_STORAGE_ENDPOINT") or "https://storage.googleapis.com"
 SECRETS_URL = os.environ.get("LANES_SECRETS_ENDPOINT") or "https://secretmanager.googleapis.com/v1"
+CLOUD_RUN_URL = os.environ.get("LANES_CLOUD_RUN_ENDPOINT") or "https://run.googleapis.com/v2"
 HUB_URL = os.environ.get("HF_ENDPOINT") or "https://huggingface.co"
 
 
@@ -59,6 +60,7 @@ class Config:
     resume_from: list[str]
     allow_partial: bool
     notify: str | None
+    runner_job: str | None
     rescue: bool
     idle_gpu_strict: bool
     max_run: float

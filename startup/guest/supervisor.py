@@ -7,7 +7,7 @@ import traceback
 
 from guest.checkpoints.rules import Writers
 from guest.checkpoints.sync import CheckpointSync
-from guest.cloud import compute
+from guest.cloud import compute, runner
 from guest.cloud.metadata import NoCredentials
 from guest.cloud.store import Store
 from guest.config import LOG_PIPE, RUN_DIR, SETUP_PIPE, Config, Json
@@ -45,6 +45,7 @@ from guest.workload.unpushed import save_unpushed_commits
 LAUNCH_SEEN_LIMIT = 30
 MISSING_SECRET_EXIT = 78
 WEBHOOK_SECONDS = 10
+WAKE_SECONDS = 10
 # Seconds between SIGTERM and SIGKILL for processes that are still running after the command has ended.
 LEFTOVER_GRACE = 3
 # With these reasons the attempt has failed, but the workload itself succeeded, so its checkpoints are complete.
@@ -257,6 +258,9 @@ class Supervisor:
         reporter.ended_at = ending.at
         reporter.enter("saving")
         reporter.attributes.set("persist", "attempted")
+        if self._monitor.shutting_down:
+            # The power may go before the save has ended. The runner stays for a VM that is stopping.
+            start("waking the runner", lambda: runner.wake(config.runner_job, Deadline(WAKE_SECONDS, deadline)))
         self._flush_output()
         reporter.log.scan()
         # Some time is set aside for the webhook, because its message matters most when uploads hang.
@@ -279,6 +283,7 @@ class Supervisor:
         say(f"phase {ending.phase}, persist {result['persist']}")
         notifying = start("the webhook", lambda: self._notify(result, Deadline(WEBHOOK_SECONDS, deadline)))
         reporter.attributes.finish(values, Deadline(5))
+        runner.wake(config.runner_job, Deadline(WAKE_SECONDS, deadline))
         deadline.wait_until(lambda: not notifying.is_alive())
         Deadline(10).wait_until(lambda: not noting.is_alive(), step=0.005)
         return all_saved

@@ -70,12 +70,14 @@ export async function pinInputs(
   context: Context,
   options: Options,
   earlier: PinnedInputs = {},
+  { checksEarlier = true } = {},
 ): Promise<Required<Pick<LaunchRequest, "pinnedInputs" | "listings">>> {
   const [pinnedInputs, listings]: [PinnedInputs, Record<string, string>] = [{}, {}];
   for (const [name, source] of Object.entries(options.input ?? {})) {
     const before = Object.hasOwn(earlier, name) ? earlier[name] : undefined;
-    const finding =
-      before && isSameSource(before, source) ? findAgain(context, before, options) : find(context, source, options);
+    const again = (pinned: PinnedInput): Promise<Found> =>
+      checksEarlier ? findAgain(context, pinned, options) : Promise.resolve({ pinned });
+    const finding = before && isSameSource(before, source) ? again(before) : find(context, source, options);
     const { pinned, gzipped } = await finding.catch((error: unknown) => {
       if (!(error instanceof LaneError)) throw error;
       throw error.with({ input: name }, `The input ${name}, ${JSON.stringify(source)}: ${error.message}`);

@@ -9,6 +9,7 @@ import { blockedBy, ok, orUnknown, unknown, type Check, type Finding } from "./c
 import { checkImage } from "./image";
 import { checkRoute, checkSubnet } from "./network";
 import { checkQuota } from "./quota";
+import { checkRunner } from "./runner";
 import { smoke, SMOKE_CHECKS } from "./smoke";
 import { INTENT_CHECKS, smokeIntent } from "./smoke-intent";
 import { priceSmoke, type SmokePrice } from "./smoke-price";
@@ -32,7 +33,7 @@ function stateBucketIfKnown(session: Session): string | undefined {
   }
 }
 
-async function checkProject(session: Session): Promise<Check[]> {
+async function checkProject(session: Session, { detach }: DoctorChoices): Promise<Check[]> {
   const credentials = await named("credentials", () => checkCredentials(session));
   const member = async (): Promise<string> => memberOf(await session.cloud.credentials.principal());
   const state = stateBucketIfKnown(session);
@@ -46,6 +47,7 @@ async function checkProject(session: Session): Promise<Check[]> {
     image: () => checkImage(session),
     subnet: async () => checkSubnet(session, await member()),
     route: () => checkRoute(session),
+    runner: () => checkRunner(session, detach),
   };
   const rest = Object.entries(looks).map(async ([name, look]) =>
     credentials.status === "ok" ? named(name, look) : { name, ...blockedBy("credentials") },
@@ -63,13 +65,13 @@ async function checkMachine(session: Session): Promise<Check[]> {
 }
 
 /** Money is spent only when no check has failed. Quota for a GPU intent does not matter to a CPU lane. */
-async function withSmoke(session: Session, checks: Check[], run: string): Promise<Check[]> {
+async function withSmoke(session: Session, checks: Check[], run: string, detach: boolean): Promise<Check[]> {
   const failed = namesWith(
-    checks.filter(({ name }) => name !== "quota"),
+    checks.filter(({ name }) => name !== "quota" && (name !== "runner" || detach)),
     "fail",
   );
   if (failed) return [...checks, ...SMOKE_CHECKS.map((name) => ({ name, ...blockedBy(failed) }))];
-  const trials = await smoke(session, run);
+  const trials = await smoke(session, run, detach);
   const isShown = ({ name, status }: Check): boolean =>
     name === "route" && status === "unknown" && trials.every((trial) => trial.status === "ok");
   const shown = ok("The smoke lanes reached Google's APIs.");
@@ -104,6 +106,8 @@ export interface DoctorChoices {
   smoke: boolean;
   /** Whether the smoke test covers the intent's machine. An intent that only stands in lanes.yaml does not ask for that. */
   onIntent: boolean;
+  /** Whether the runner launches the small lanes. */
+  detach: boolean;
   container?: string;
 }
 
@@ -130,8 +134,8 @@ export async function doctor(session: Session, choices: DoctorChoices): Promise<
   const price = choices.onIntent ? priceOf(session, choices) : undefined;
   if (price) session.say(price.note);
   const run = randomBytes(4).toString("hex");
-  const found = (await Promise.all([checkProject(session), checkMachine(session)])).flat();
-  const checks = choices.smoke ? await withSmoke(session, found, run) : found;
+  const found = (await Promise.all([checkProject(session, choices), checkMachine(session)])).flat();
+  const checks = choices.smoke ? await withSmoke(session, found, run, choices.detach) : found;
   if (choices.smoke && price) checks.push(...(await checkIntent(session, checks, price, run, choices.container)));
   const [failed, unsure] = [namesWith(checks, "fail"), namesWith(checks, "unknown")];
   const result = {

@@ -7,7 +7,9 @@ import { laneFlags, type LaneId } from "../../../lanes/names";
 import { recordPath } from "../../../lanes/record/objects";
 import { OBJECT_NAMES } from "../../../startup/contract/constants";
 import { inWorkspace } from "../../engine/workspace";
+import type { PollResult } from "../../inspect/poll";
 import { launch } from "../../launch/launch";
+import { submitLaunch } from "../../runner/submit/launch";
 import type { Session } from "../../session";
 import { combine, fail, ok, unknown, type Check, type Finding } from "./check";
 import {
@@ -45,9 +47,17 @@ function trialSession(session: Session, { command }: Trial): Session {
   });
 }
 
-async function runTrial(session: Session, lane: LaneId, trial: Trial): Promise<Finding> {
-  const attemptId = String((await launch(session, lane)).attempt_id);
-  const ended = await pollLane(session, lane, RUN_SECONDS, ({ final }) => final);
+async function runTrial(session: Session, lane: LaneId, trial: Trial, detach: boolean): Promise<Finding> {
+  await (detach ? submitLaunch(session, lane) : launch(session, lane));
+  const isHeldUp = ({ detached, status, phase }: PollResult): boolean =>
+    Boolean(detached) && phase === "queued" && status === "stalled";
+  const ended = await pollLane(session, lane, RUN_SECONDS, (result) => result.final || isHeldUp(result));
+  if (detach && ended.ok && !ended.attempt_id && !session.signal?.aborted)
+    return fail(
+      `The runner did not launch the lane. ${ended.note}`,
+      "Read `lanes runner logs`. New grants can take minutes to work.",
+    );
+  const attemptId = String(ended.attempt_id);
   const record = `Its record is ${String(ended.record_url)}.`;
   const again = "Run `lanes doctor --smoke` again.";
   if (!ended.final && (!ended.ok || session.signal?.aborted)) return unknown("The lane's end was not seen.", again);
@@ -72,7 +82,7 @@ export const SMOKE_CHECKS = TRIALS.map(({ name }) => `smoke_${name}`);
 /** One for each lane. */
 export const smokeSessions = (session: Session): Session[] => TRIALS.map((trial) => trialSession(session, trial));
 
-export function smoke(session: Session, run: string): Promise<Check[]> {
+export function smoke(session: Session, run: string, detach: boolean): Promise<Check[]> {
   const notRun = (error: unknown): Finding =>
     fail(`The lane did not run: ${messageOf(error)}`, "Mend that, and run `lanes doctor --smoke` again.");
   return inWorkspace(session, "smoke", (folder) => {
@@ -80,7 +90,7 @@ export function smoke(session: Session, run: string): Promise<Check[]> {
     return Promise.all(
       TRIALS.map(async (trial) => {
         const [own, lane] = [inFolder(trialSession(session, trial), folder), smokeLane(run, trial.name)];
-        const { found, removed } = await withTeardown(own, lane, () => runTrial(own, lane, trial), notRun);
+        const { found, removed } = await withTeardown(own, lane, () => runTrial(own, lane, trial, detach), notRun);
         return { name: `smoke_${trial.name}`, ...combine([found, removed]) };
       }),
     );

@@ -101,13 +101,19 @@ async function lacksAccount(session: Session, { serviceAccount: email, disabled 
   return !found;
 }
 
-async function missingRoles(session: Session, { grants, disabled }: ProjectFacts): Promise<SetupChanges["roles"]> {
+type Role = Readonly<{ id: string; title: string; permissions: readonly string[] }>;
+
+export async function missingRoles(
+  session: Session,
+  wanted: readonly Role[],
+  isIamOn: boolean,
+): Promise<SetupChanges["roles"]> {
   const missing: SetupChanges["roles"] = [];
-  for (const { id, title, permissions } of grants ? CUSTOM_ROLES : []) {
-    const found = disabled.includes("iam.googleapis.com") ? undefined : await projectOf(session).findRole(id);
+  for (const { id, title, permissions } of wanted) {
+    const found = isIamOn ? await projectOf(session).findRole(id) : undefined;
     // Google's provider restores a deleted role.
     if (!found || found.deleted) missing.push({ id, title, permissions: [...permissions] });
-    else if (!isDeepStrictEqual(found.includedPermissions, permissions)) {
+    else if (!isDeepStrictEqual(found.includedPermissions.toSorted(), permissions.toSorted())) {
       const mend = `gcloud iam roles update ${id} --project ${session.site.project} --permissions ${permissions.join()}`;
       throw laneError("role_differs", `The role ${id} has other permissions than Lanes gives it. Run \`${mend}\`.`);
     }
@@ -150,13 +156,13 @@ export async function findMissing(
   const [buckets, makesAccount, roles] = await Promise.all([
     missingBuckets(session, facts),
     lacksAccount(session, facts),
-    missingRoles(session, facts),
+    missingRoles(session, facts.grants ? CUSTOM_ROLES : [], !facts.disabled.includes("iam.googleapis.com")),
   ]);
   return { buckets, makesAccount, roles, grants: await missingGrants(session, facts, buckets) };
 }
 
 export interface Change {
-  kind: "api" | "bucket" | "service_account" | "role" | "grant" | "revocation" | "bucket_setting";
+  kind: "api" | "bucket" | "service_account" | "role" | "grant" | "revocation" | "bucket_setting" | "runner";
   name: string;
 }
 

@@ -1,21 +1,13 @@
-import { CloudError } from "../../../cloud/http";
 import { HOME_REGION } from "../../../lanes/capacity/machines";
 import { laneError } from "../../../lanes/errors";
 import { regionOf, regionOfSubnet } from "../../../lanes/names";
 import { LaneError } from "../../../util/errors";
-import { builtFile } from "../../../util/package";
-import { runProgram } from "../../engine/one-off";
+import { homeFor, installRunner } from "../../runner/setup/install";
 import type { Session } from "../../session";
 import { catalogOf, fullPath, projectOf, regionsOf } from "../lookups";
 import { APIS, defaultNames, LOGGING_API, stateBucketOf } from "../needs";
-import {
-  CHANGES_VARIABLE,
-  changesIn,
-  findMissing,
-  setupChangesSchema,
-  type Change,
-  type SetupChanges,
-} from "./changes";
+import { addMissing, explainDenial } from "./apply";
+import { findMissing, setupChangesSchema, type Change, type SetupChanges } from "./changes";
 import { checkReadBuckets, missingInputGrants } from "./read-buckets";
 import {
   draftSettingsFile,
@@ -38,6 +30,8 @@ export interface InitChoices {
   upgrade: boolean;
   /** Buckets that the VMs may also read. */
   readBucket: string[];
+  /** Also make the runner, or update it. */
+  runner: boolean;
 }
 
 export interface InitResult {
@@ -56,9 +50,6 @@ export interface InitResult {
   settings_action: SettingsFile["action"];
   note: string;
 }
-
-/** Enabling Compute Engine alone can take minutes. */
-const UPDATE_SECONDS = 1_200;
 
 const invalid = (note: string): LaneError => laneError("invalid_settings", note);
 
@@ -106,30 +97,12 @@ async function checkSubnet(session: Session, region: string): Promise<void> {
     throw invalid(`There is no subnet ${path}. Write a shared one as projects/HOST/regions/REGION/subnetworks/NAME.`);
 }
 
-/**
- * The state bucket may not exist yet, and each run looks at the project itself. So the stack lasts for one update, and
- * there is no state to share, to unlock after a kill, or to destroy by mistake.
- */
-async function apply(session: Session, missing: SetupChanges, step: "up" | "preview"): Promise<void> {
-  const env = { GOOGLE_PROJECT: missing.project, [CHANGES_VARIABLE]: JSON.stringify(missing) };
-  const program = {
-    name: "lanes-init",
-    main: builtFile("stacks/project/init/program.js"),
-    env,
-    seconds: UPDATE_SECONDS,
-  };
-  const { ok, timedOut, text } = await runProgram(session, program, step);
-  if (ok) return;
-  const said = timedOut ? "It was stopped before it finished." : text;
-  throw laneError("init_failed", `Pulumi failed: ${said} Run \`lanes init\` again: it makes only what is missing.`);
-}
-
 const asChange = ({ kind, name }: Upgrade): Change => ({ kind, name });
 
-function noteOf({ preview, grants, upgrade }: InitChoices, left: Upgrade[]): string {
+function noteOf({ preview, grants, upgrade, runner }: InitChoices, left: Upgrade[]): string {
   const next = preview
     ? "Nothing was changed. Run it without --preview."
-    : "Run `lanes doctor --smoke` next. New grants can take some minutes to work.";
+    : `Run \`lanes doctor --smoke${runner ? " --detach" : ""}\` next. New grants can take some minutes to work.`;
   if (upgrade && !grants) return `Because of --no-grants, no old grant was looked for. ${next}`;
   if (left.length === 0) return next;
   return `${left.map(({ problem }) => problem).join(" ")} Run \`lanes init --upgrade\` to mend that. ${next}`;
@@ -144,6 +117,7 @@ async function prepare(session: Session, choices: InitChoices): Promise<InitResu
   // A refusal comes before any change.
   draftSettingsFile(session.folder, settings, overwrite);
   const readBuckets = checkReadBuckets(session, choices.readBucket, grants);
+  if (choices.runner) homeFor(session);
 
   const changes: Change[] = [];
   const run = async (parts: Partial<SetupChanges>): Promise<void> => {
@@ -154,11 +128,7 @@ async function prepare(session: Session, choices: InitChoices): Promise<InitResu
       labels: settings.labels ?? {},
       ...parts,
     });
-    const due = changesIn(missing);
-    for (const { kind, name } of due)
-      session.say(`${preview ? "Would add" : "Adding"} ${kind.replace("_", " ")} ${name}`);
-    if (due.length > 0) await apply(session, missing, preview ? "preview" : "up");
-    changes.push(...due);
+    changes.push(...(await addMissing(session, missing, preview)));
   };
   const [projectNumber, enabled] = await Promise.all([projectOf(session).number(), projectOf(session).enabledApis()]);
   const apis = [...APIS, LOGGING_API].filter((api) => !enabled.includes(api));
@@ -186,6 +156,8 @@ async function prepare(session: Session, choices: InitChoices): Promise<InitResu
 
   const file = draftSettingsFile(session.folder, { ...settings, zone }, overwrite);
   if (!preview) await writeSettingsFile(file);
+  const forRunner = { region, vmAccount: serviceAccount, grants, preview };
+  const ofRunner = choices.runner ? await installRunner(session, forRunner) : [];
   return {
     ok: true,
     preview,
@@ -194,7 +166,7 @@ async function prepare(session: Session, choices: InitChoices): Promise<InitResu
     bucket,
     state_backend: session.options.stateBackend,
     service_account: serviceAccount,
-    changes: [...changes, ...due.map(asChange)],
+    changes: [...changes, ...due.map(asChange), ...ofRunner],
     needs_upgrade: left.map(asChange),
     settings_file: file.path,
     settings_action: file.action,
@@ -203,15 +175,5 @@ async function prepare(session: Session, choices: InitChoices): Promise<InitResu
 }
 
 /** Makes what the project lacks, and writes lanes.yaml. Only with `upgrade` does it change what exists. */
-export async function init(session: Session, choices: InitChoices): Promise<InitResult> {
-  try {
-    return await prepare(session, choices);
-  } catch (error) {
-    if (!(error instanceof CloudError && error.status === 403)) throw error;
-    const enable = `gcloud services enable cloudresourcemanager.googleapis.com serviceusage.googleapis.com --project ${session.site.project}`;
-    const advice = /has not been used in project|it is disabled/.test(error.message)
-      ? `Run \`${enable}\`, wait a minute, and run this again.`
-      : "docs/project-setup.md lists the roles that `lanes init` needs. Pass --no-grants to leave IAM to an administrator.";
-    throw laneError("init_denied", `${error.message.replace(/\.$/, "")}. ${advice}`);
-  }
-}
+export const init = (session: Session, choices: InitChoices): Promise<InitResult> =>
+  prepare(session, choices).catch(explainDenial(session));

@@ -1,13 +1,12 @@
 // The Pulumi program of `lanes init`. It declares what `init` found missing.
 import "../../../lanes/component/lean-sdk";
 import { IAMCustomRole } from "@pulumi/gcp/projects/iamcustomRole";
-import { IAMMember } from "@pulumi/gcp/projects/iammember";
 import { Service } from "@pulumi/gcp/projects/service";
 import { Account } from "@pulumi/gcp/serviceaccount/account";
 import { Bucket } from "@pulumi/gcp/storage/bucket";
-import { BucketIAMMember } from "@pulumi/gcp/storage/bucketIAMMember";
 import type { CustomResourceOptions, Resource } from "@pulumi/pulumi";
 import { CHANGES_VARIABLE, setupChangesSchema, type SetupChanges } from "./changes";
+import { declareGrant } from "./declare-grant";
 
 const OLD_STATE_DAYS = 30;
 
@@ -57,11 +56,7 @@ function declare(missing: SetupChanges): void {
   );
   const made = after([...apis, ...roles, ...declareBuckets(missing, apis), ...declareAccount(missing, apis)]);
   const member = `serviceAccount:${missing.serviceAccount}`;
-  // Members, not bindings or policies, which would remove everybody else's.
-  for (const { purpose, role, bucket, condition } of missing.grants) {
-    if (bucket) new BucketIAMMember(purpose, { bucket, role, member, condition }, made);
-    else new IAMMember(purpose, { project, role, member, condition }, made);
-  }
+  for (const grant of missing.grants) declareGrant(project, member, grant, made);
 }
 
 declare(setupChangesSchema.parse(JSON.parse(process.env[CHANGES_VARIABLE] ?? "null")));

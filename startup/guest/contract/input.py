@@ -77,6 +77,7 @@ class GuestInput(TypedDict):
     resumeFrom: list[str]
     allowPartial: bool
     notify: str | None
+    runnerJob: str | None
     rescue: bool
     seconds: Seconds
     idleGpuStrict: bool

@@ -23,7 +23,7 @@ describe("Compute Engine's queue", () => {
     await rig.fault("age", { instance: "eps-issue-7", hours: 1.9 });
     expect(await rig.poll()).to.include({ status: "running", phase: "queued", final: false, hourly_usd: 0 });
     const { records } = await rig.succeeds("audit --delete");
-    expect(records.map(({ action }) => action)).to.not.include("deleted");
+    expect(records.filter(({ kind }) => kind !== "lock").map(({ action }) => action)).to.deep.equal(["skipped"]);
     await rig.fault("age", { instance: "eps-issue-7", hours: 0.1 });
     await held(rig, 2);
     const freedAt = Date.now() / 1000;

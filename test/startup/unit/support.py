@@ -46,6 +46,7 @@ INPUT = {
     "resumeFrom": [],
     "allowPartial": False,
     "notify": None,
+    "runnerJob": None,
     "rescue": False,
     "seconds": SECONDS,
     "idleGpuStrict": False,

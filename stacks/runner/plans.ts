@@ -1,0 +1,55 @@
+// Which plan a command means: the one that was submitted under its issue and name, and otherwise the file as it is now.
+import { laneError } from "../../lanes/errors";
+import type { PlanId } from "../../lanes/record/objects";
+import { compilePlan, identifyPlan } from "../plan/compile";
+import { cancelPlan, decideGate, planStatus } from "../plan/decide";
+import type { Plan } from "../plan/document";
+import type { PlanResult } from "../plan/report";
+import { runPlan, type RunOptions } from "../plan/run";
+import type { Session } from "../session";
+import { cancelSubmitted, decideSubmitted, submittedStatus, watchSubmitted, type Decision } from "./submitted-plan";
+import { WorkStore, type Work } from "./work";
+
+interface PlanAction {
+  local: (plan: Plan) => Promise<PlanResult>;
+  submitted: (store: WorkStore, work: Work) => Promise<PlanResult>;
+}
+
+/** `which` is a file's path, or the issue and name of a submitted plan. */
+async function onPlan(session: Session, which: string | PlanId, action: PlanAction): Promise<PlanResult> {
+  const store = await WorkStore.of(session);
+  const work = await store?.find(typeof which === "string" ? identifyPlan(session, which) : which);
+  if (store && work) return action.submitted(store, work);
+  if (typeof which === "string") return action.local(compilePlan(session, which));
+  const note = `No plan named ${which.name} has been submitted for issue ${which.issue}. \`lanes runner status\` lists those that have not ended.`;
+  throw laneError("unknown_plan", note);
+}
+
+export const showPlan = (session: Session, which: string | PlanId): Promise<PlanResult> =>
+  onPlan(session, which, {
+    local: (plan) => planStatus(session, plan),
+    submitted: (store, work) => submittedStatus(session, store, work),
+  });
+
+export const decideOnPlan = (session: Session, which: string | PlanId, asked: Decision): Promise<PlanResult> =>
+  onPlan(session, which, {
+    local: (plan) => decideGate(session, plan, asked.lane, asked.decision, asked.note),
+    submitted: (store, work) => decideSubmitted(session, store, work, asked),
+  });
+
+export const endPlan = (session: Session, which: string | PlanId): Promise<PlanResult> =>
+  onPlan(session, which, {
+    local: (plan) => cancelPlan(session, plan),
+    submitted: (store, work) => cancelSubmitted(session, store, work),
+  });
+
+/** `lanes plan run` without --detach. */
+export async function runOrWatch(session: Session, path: string, options: RunOptions): Promise<PlanResult> {
+  const plan = compilePlan(session, path);
+  const store = await WorkStore.of(session);
+  const work = await store?.find(plan);
+  if (store && work?.isOpen) return watchSubmitted(session, store, work, options);
+  // From here on the file is the plan again.
+  if (work) await store?.delete(work);
+  return runPlan(session, plan, options, async () => !(await (await WorkStore.of(session))?.readOpen(plan)));
+}
