@@ -164,7 +164,7 @@ export const optionsSchema = z.strictObject({
     allowPartial: option(off(), "take an attempt with unsaved files as an input, or resume from it"),
     retries: option(
       value.count.default(0),
-      "with --wait: relaunch this often when the cloud ends the attempt, the last time on demand",
+      "with --wait or --detach: relaunch this often when the cloud ends the attempt, the last time on demand",
       "count",
     ),
     notify: option(
@@ -247,7 +247,7 @@ export const optionsSchema = z.strictObject({
     ),
     queueTimeout: option(
       value.duration(1).optional(),
-      "keep trying the ladder this long, and let a VM stay queued as long (default: one round, and 10m)",
+      "keep trying the ladder this long, and wait in Compute Engine's flex-start queue (default: one round)",
       "duration",
     ),
     maxCost: option(value.usd.optional(), "shorten the run limit so that the VM cannot cost more", "usd"),
