@@ -1,4 +1,4 @@
-// A sandbox that holds many copies of one real lane. Usage: fleet-server.ts FOLDER COUNT running|ended
+// A sandbox that holds many copies of one real lane. Usage: fleet-server.ts FOLDER COUNT running|ended|torn-down
 // The copies have the original's VM, script, disk, stack and record, but no process: 10,000 guests fit on no laptop.
 import { createHash } from "node:crypto";
 import { once } from "node:events";
@@ -33,6 +33,7 @@ for (let issue = 2; issue <= Number(count); issue++) {
     const md5Hash = createHash("md5").update(text).digest("base64");
     objects.set(renamed(key), { ...entry, blob, size: Buffer.byteLength(text), md5Hash, crc32c: crc32c(text) });
   }
+  if (kind === "torn-down") continue;
   // Only its name is read.
   if (issue === 2) writeFileSync(world.path("checkpoint"), "{}");
   copyFileSync(world.path("checkpoint"), `${stacks}/issue-${issue}.json`);

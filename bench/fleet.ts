@@ -13,11 +13,12 @@ const [SMALL, LARGE] = [1_000, 10_000];
 const COMMANDS = { list: "lanes", audit: "records" };
 
 /** Launches one lane for real, and swaps the sandbox for one that holds `count` copies of it. */
-async function fill(rig: Rig, kind: Kind, count: number): Promise<void> {
+export async function fill(rig: Rig, kind: Kind | "torn-down", count: number): Promise<void> {
   // The copies send no heartbeats, so the original's last one has to stay fresh.
   await rig.launched("--issue 1 --heartbeat 5m", kind === "running" ? "sleep 3600" : "echo 1 >out.txt");
-  if (kind === "ended") await rig.gone("issue-1");
-  else await rig.pollUntil("the workload", ({ phase }) => phase === "workload", "issue-1");
+  if (kind === "running") await rig.pollUntil("the workload", ({ phase }) => phase === "workload", "issue-1");
+  else await rig.gone("issue-1");
+  if (kind === "torn-down") await rig.succeeds("finalize --issue 1");
   await stopSandbox(rig.sandbox);
   const args = ["--require", "tsx/cjs", join(__dirname, "fleet-server.ts"), rig.sandbox, String(count), kind];
   spawn(process.execPath, args, { stdio: ["ignore", "inherit", "inherit"] });

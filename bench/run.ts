@@ -8,6 +8,7 @@ import { insert, plan, poll, whole } from "./launch";
 import { longRun } from "./long-run";
 import { manyFiles, millionFiles } from "./many-files";
 import { LATENCY_MS, median, type Benchmark, type Row } from "./measure";
+import { runnerMemory, runnerRetry, runnerTick } from "./runner";
 import { stageGrowth, stageLarge, stageMany } from "./staging";
 import { fetchLarge, sendLarge } from "./transfer";
 
@@ -18,6 +19,9 @@ const BENCHMARKS: Record<string, Benchmark> = {
   plan,
   "running-fleet": runningFleet,
   "ended-fleet": endedFleet,
+  "runner-retry": runnerRetry,
+  "runner-tick": runnerTick,
+  "runner-memory": runnerMemory,
   poweroff,
   "large-file": largeFile,
   "small-files": smallFiles,
