@@ -22,6 +22,9 @@ export function detachedState({ current, detached }: DetachedView): "waiting" | 
   return detached.retries > 0 && isRetried(verdict.reason) ? "retrying" : undefined;
 }
 
+export const waitsForRunner = (view: DetachedView): boolean =>
+  ["waiting", "retrying"].includes(detachedState(view) ?? "");
+
 /** Why the runner will not launch the lane, if that is the last that happened to it. */
 export const refusalOf = (view: DetachedView): Detached["ended"] | undefined =>
   detachedState(view) === "ended" ? view.detached?.ended : undefined;

@@ -2,7 +2,7 @@
 import { isoTime } from "../../util/clock";
 import { laneFlags, stackName, type LaneId } from "../names";
 import type { QueuedLaunch } from "../record/schemas";
-import { describeWait, detachedState, type DetachedView } from "./detached";
+import { describeWait, waitsForRunner, type DetachedView } from "./detached";
 import { isAtWork } from "./observe";
 import type { Summary } from "./summary";
 import { classify, isFinal } from "./verdict";
@@ -21,8 +21,7 @@ function waitingForCapacity({ lease, current }: DetachedView): WaitingLaunch | u
 
 /** The launch that waits, if there is one. It then outranks the lane's latest attempt in every report. */
 export function queuedLaunchOf(view: DetachedView): WaitingLaunch | undefined {
-  const waitsForRunner = ["waiting", "retrying"].includes(detachedState(view) ?? "");
-  return waitingForCapacity(view) ?? (waitsForRunner ? view.detached : undefined);
+  return waitingForCapacity(view) ?? (waitsForRunner(view) ? view.detached : undefined);
 }
 
 export const waitsFor = (view: DetachedView): "capacity" | "runner" =>

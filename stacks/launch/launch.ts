@@ -1,11 +1,14 @@
 import { despiteInterruption } from "../../lanes/context";
+import { laneError } from "../../lanes/errors";
 import { readMarks, type Marks } from "../../lanes/lifecycle/cancellation";
 import { awaitDecision, savingSeconds } from "../../lanes/lifecycle/decision";
 import { rememberRequest } from "../../lanes/lifecycle/request-id";
-import type { LaneId } from "../../lanes/names";
+import { laneFlags, stackName, type LaneId } from "../../lanes/names";
+import { RECORD } from "../../lanes/record/objects";
 import { warnOfIgnored, warnOfUnapplied } from "../../lanes/request/ignored";
 import { checkOptions, resolveRequest, uploadRequest, type EarlierTry } from "../../lanes/request/resolve";
 import { infoOf, OPTION_KEYS } from "../../lanes/settings/options";
+import { waitsForRunner, type DetachedView } from "../../lanes/state/detached";
 import { checkDailyCap, recentAttempts } from "../../lanes/state/history";
 import { waitsInQueue } from "../../lanes/state/started";
 import { withScratch } from "../../util/scratch";
@@ -37,6 +40,13 @@ export function marksBeforeLaunch(session: Session, lane: LaneId): Promise<Marks
   return readMarks(session, lane);
 }
 
+/** Otherwise whoever waits for the submitted workload would be given this one's verdict. */
+function refuseIfSubmitted(lane: LaneId, view: DetachedView): void {
+  if (!waitsForRunner(view)) return;
+  const note = `Nothing was started: ${stackName(lane)} has been submitted to the runner. Use --lane-suffix to run beside it, or run \`lanes cancel ${laneFlags(lane)}\` first.`;
+  throw laneError("lane_busy", note, { fields: { owner: view.detached?.owner } });
+}
+
 export function launch(
   session: Session,
   lane: LaneId,
@@ -60,7 +70,11 @@ async function launchOrReconnect(
   };
   warnOfIgnored(session, session);
   // The Pulumi program makes this decision again. Making it here first keeps a refusal quick, and leaves no stack behind.
-  const { view, decision, acknowledgedBefore } = await awaitDecision(session, asked);
+  const [{ view, decision, acknowledgedBefore }, detached] = await Promise.all([
+    awaitDecision(session, asked),
+    session.runner ? undefined : RECORD.detached.read(session.cloud.bucket, lane),
+  ]);
+  if (decision.action === "create") refuseIfSubmitted(lane, { ...view, detached });
   if (decision.action !== "create" && decision.attempt.spec) warnOfUnapplied(session, asked, decision.attempt.spec);
   if (decision.action === "replay") return reportLaunch(session, decision.attempt, "replayed");
   const { queueTimeout } = asked.options;

@@ -67,7 +67,7 @@ export async function decideGate(
   return planStatus(session, plan);
 }
 
-/** The cancellation is stored first, so that no runner starts another lane meanwhile. */
+/** The cancellation is stored first, so that nothing starts another lane meanwhile. */
 export async function cancelPlan(session: Session, plan: Plan): Promise<PlanResult> {
   // If it cannot be stored, the VMs are stopped all the same, and the failure is reported afterwards.
   const marking = await Promise.allSettled([

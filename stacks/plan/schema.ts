@@ -9,7 +9,7 @@ import {
 } from "../../lanes/settings/options";
 import * as value from "../../lanes/settings/values";
 
-/** The project is the same for all lanes, and the runner sets the request ids. */
+/** The project is the same for all lanes, and their request ids follow from their workloads. */
 export const LANE_OPTION_KEYS = OPTION_KEYS.filter(
   (key) => infoOf(key).scope !== "site" && !["requestId", "prices"].includes(key),
 );

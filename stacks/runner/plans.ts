@@ -1,4 +1,5 @@
 // Which plan a command means: the one that was submitted under its issue and name, and otherwise the file as it is now.
+import { CloudError } from "../../cloud/http";
 import { laneError } from "../../lanes/errors";
 import type { PlanId } from "../../lanes/record/objects";
 import { compilePlan, identifyPlan } from "../plan/compile";
@@ -13,12 +14,23 @@ import { WorkStore, type Work } from "./work";
 interface PlanAction {
   local: (plan: Plan) => Promise<PlanResult>;
   submitted: (store: WorkStore, work: Work) => Promise<PlanResult>;
+  /** What is still done to the file's plan, before the failure is reported, if the submitted one cannot be looked up. */
+  despiteOutage?: (plan: Plan) => Promise<unknown>;
 }
 
 /** `which` is a file's path, or the issue and name of a submitted plan. */
 async function onPlan(session: Session, which: string | PlanId, action: PlanAction): Promise<PlanResult> {
-  const store = await WorkStore.of(session);
-  const work = await store?.find(typeof which === "string" ? identifyPlan(session, which) : which);
+  const id = typeof which === "string" ? identifyPlan(session, which) : which;
+  let store: WorkStore | undefined;
+  let work: Work | undefined;
+  try {
+    store = await WorkStore.of(session);
+    work = await store?.find(id);
+  } catch (error) {
+    if (error instanceof CloudError && typeof which === "string")
+      await action.despiteOutage?.(compilePlan(session, which));
+    throw error;
+  }
   if (store && work) return action.submitted(store, work);
   if (typeof which === "string") return action.local(compilePlan(session, which));
   const note = `No plan named ${which.name} has been submitted for issue ${which.issue}. \`lanes runner status\` lists those that have not ended.`;
@@ -41,6 +53,7 @@ export const endPlan = (session: Session, which: string | PlanId): Promise<PlanR
   onPlan(session, which, {
     local: (plan) => cancelPlan(session, plan),
     submitted: (store, work) => cancelSubmitted(session, store, work),
+    despiteOutage: (plan) => cancelPlan(session, plan),
   });
 
 /** `lanes plan run` without --detach. */

@@ -10,6 +10,7 @@ const attempt = { lane, attemptId: "att-1" };
 const KEYS = {
   lease: lane,
   cancellation: lane,
+  detached: lane,
   request: { lane, requestId: "first" },
   planCancellation: { issue: 7, name: "sweep" },
 };
@@ -23,6 +24,8 @@ describe("the record's objects", () => {
       "issue-7-gpu/cancelled.json",
       "plans/issue-7/sweep/cancelled.json",
       "sweep.json",
+      "runner.json",
+      "detached/issue-7-gpu.json",
       ...["spec", "ack", "teardown", "decision", "status", "checkpoint", "manifest", "result", "sentinels"].map(
         (name) => `issue-7-gpu/att-1/${name}.json`,
       ),

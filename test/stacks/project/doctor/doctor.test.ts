@@ -72,7 +72,7 @@ serviceAccount: nobody@lanes-sandbox.iam.gserviceaccount.com\n`;
     const found = await doctor(rig, "--intent lora-7b --smoke");
     expect(found.code).to.equal(1);
     expect(found.having("ok")).to.deep.equal(["credentials", "subnet", "toolchain"]);
-    expect(found.having("unknown")).to.deep.equal([...SMALL, ...ON_INTENT]);
+    expect(found.having("unknown")).to.deep.equal(["runner", ...SMALL, ...ON_INTENT]);
     expect(found.permissions.mend).to.include(
       "--member user:you@sandbox.invalid --role roles/compute.instanceAdmin.v1",
     );
