@@ -27,9 +27,11 @@ export const SERVICES = [
 ].map((name) => `${name}.googleapis.com`);
 
 const described = { description: z.string().optional() };
+const accountFields = z.object({ displayName: z.string().optional(), ...described });
+const accountPatch = z.object({ serviceAccount: accountFields, updateMask: z.string() });
 const newAccount = z.object({
   accountId: z.string().regex(/^[a-z][-a-z0-9]{4,28}[a-z0-9]$/),
-  serviceAccount: z.object({ displayName: z.string().optional(), ...described }).default({}),
+  serviceAccount: accountFields.default({}),
 });
 const policyRequest = z.object({ options: z.object({ requestedPolicyVersion: z.number().default(1) }).prefault({}) });
 const newRole = z.object({
@@ -115,6 +117,11 @@ export class ProjectApi {
         `${accounts}/([^/]+):testIamPermissions`,
         (call, email) => this.account(call, email) && this.test(call),
       ),
+      route("PATCH", `${accounts}/:`, async (call, email) => {
+        const account = { ...this.account(call, email), ...(await readJson(call, accountPatch)).serviceAccount };
+        this.world.state.accounts.set(email, account);
+        return account;
+      }),
       route("DELETE", `${accounts}/:`, (call, email) => {
         this.account(call, email);
         this.world.state.accounts.delete(email);
