@@ -6,7 +6,7 @@ import { CloudError } from "../cloud/http";
 import { DamagedError, NO_GENERATION, type Bucket } from "../cloud/storage";
 import { JsonObject } from "../lanes/record/objects";
 import { formatVersion } from "../startup/contract/reports";
-import { hostId, isProcessAlive } from "../util/process";
+import { hostId, isEarlierTry, isProcessAlive, isRunner } from "../util/process";
 import { Deadline, ignoreAbort, pause } from "../util/waiting";
 
 const RENEWAL_SECONDS = 10;
@@ -21,19 +21,14 @@ const holderSchema = z.object({
   pid: z.number(),
   /** As Pulumi writes it into its locks. */
   hostname: z.string(),
-  /** Set if it is an execution of the runner: how often Cloud Run had started its task before. */
-  attempt: z.string().nullable(),
+  isRunner: z.boolean(),
   /** How often it has looked at its work. */
   looks: z.number(),
 });
 export type Holder = z.infer<typeof holderSchema>;
 const LEASE = new JsonObject((path: string) => path, holderSchema, 1);
 
-const ownAttempt = (): string | null => process.env.CLOUD_RUN_TASK_ATTEMPT ?? null;
-
-/** Cloud Run starts a task again only after it has ended, and the new one may well get the same process id. */
-const hasDied = ({ host, pid, attempt }: Holder): boolean =>
-  host === hostId() && (attempt !== ownAttempt() || !isProcessAlive(pid));
+const hasDied = ({ host, pid }: Holder): boolean => isEarlierTry(host) || (host === hostId() && !isProcessAlive(pid));
 
 export class ExpiringLease {
   /** The holder that `take` or `peek` last found, whether or not it was alive. */
@@ -73,7 +68,7 @@ export class ExpiringLease {
     const trusted = new Deadline(TRUSTED_SECONDS);
     const generation = await this.peek();
     const { id, looks } = this;
-    const holder = { id, host: hostId(), pid: process.pid, hostname: hostname(), attempt: ownAttempt(), looks };
+    const holder = { id, host: hostId(), pid: process.pid, hostname: hostname(), isRunner: isRunner(), looks };
     const isWritten = generation !== undefined && (await LEASE.write(this.bucket, this.path, holder, generation));
     this.trusted = isWritten ? trusted : new Deadline(0);
     return isWritten;

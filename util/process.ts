@@ -3,14 +3,24 @@ import { readFileSync } from "node:fs";
 import { hostname } from "node:os";
 import { basename } from "node:path";
 
-/** Names the machine on which this process's id means something. On Cloud Run, all executions may have one host name. */
-export const hostId = (): string => process.env.CLOUD_RUN_EXECUTION || hostname();
+/**
+ * Names the machine on which this process's id means something. On Cloud Run, all executions may have one host name, and
+ * each try of an execution's task hands out the same process ids again.
+ */
+export function hostId(): string {
+  const { CLOUD_RUN_EXECUTION: execution, CLOUD_RUN_TASK_ATTEMPT: attempt = "0" } = process.env;
+  return execution ? `${execution}/${attempt}` : hostname();
+}
+
+/** Cloud Run tries a task again only after it has ended. */
+export const isEarlierTry = (host: string): boolean =>
+  host.startsWith(`${process.env.CLOUD_RUN_EXECUTION}/`) && host !== hostId();
+
+export const isRunner = (): boolean => Boolean(process.env.LANES_RUNNER);
 
 /** Only one execution of the runner acts at a time. So to that one, the processes of every other have ended. */
-export function isEarlierExecution(host: string): boolean {
-  const { LANES_RUNNER: isRunner, CLOUD_RUN_JOB: job } = process.env;
-  return Boolean(isRunner) && host.startsWith(`${job}-`) && host !== hostId();
-}
+export const isEarlierExecution = (host: string): boolean =>
+  isRunner() && host.startsWith(`${process.env.CLOUD_RUN_JOB}-`) && host !== hostId();
 
 export function isProcessAlive(pid: number): boolean {
   try {

@@ -31,7 +31,7 @@ export const refusalOf = (view: DetachedView): Detached["ended"] | undefined =>
 
 export function describeWait(lane: LaneId, view: DetachedView): string {
   const { plan, needs = [] } = view.detached ?? {};
-  const ofPlan = plan ? ` as part of the plan ${plan}` : "";
+  const ofPlan = plan ? ` as part of the plan "${plan}"` : "";
   const after =
     needs.length > 0 ? `, after ${needs.slice(0, 5).join(", ")}${needs.length > 5 ? " and others" : ""}` : "";
   const next =

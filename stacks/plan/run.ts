@@ -66,7 +66,9 @@ class PlanRun {
     this.outage.reset(OUTAGE_SECONDS);
     this.needsLogin = false;
     if (isHeldUp && !this.wasHeldUp)
-      session.say(`${driver.lease.other?.host ?? "The runner"} is running this plan, so this command only watches it.`);
+      session.say(
+        `${driver.lease.other?.isRunner === false ? driver.lease.other.host : "The runner"} is running this plan, so this command only watches it.`,
+      );
     this.wasHeldUp = isHeldUp;
     const result = reportPlan(this.plan, view);
     await options.onProgress?.(result);

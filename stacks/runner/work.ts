@@ -80,7 +80,7 @@ const PROGRESS = new JsonObject((path: string) => path, progressSchema, 1);
 export const launchId = (lane: LaneId): PlanId => ({ issue: lane.issue, name: `launch.${stackName(lane)}` });
 
 export const describeWork = ({ kind, plan }: Submission): string =>
-  kind === "plan" ? `the plan ${plan.name} of issue ${plan.issue}` : plan.name.slice("launch.".length);
+  kind === "plan" ? `the plan "${plan.name}" of issue ${plan.issue}` : plan.name.slice("launch.".length);
 
 export const storedPlan = ({ lanes, ...head }: Plan): Submission["plan"] => ({
   ...head,

@@ -58,7 +58,7 @@ export function planNotices(plan: Plan, view: PlanView): Notice[] {
   const { status, lanes, cost_usd } = reportPlan(plan, view);
   const { issue, name } = plan;
   const states = Object.fromEntries(lanes.map((lane) => [lane.name, lane.state]));
-  const text = `The plan ${name} of issue ${issue} ${status === "failed" ? "has" : "is"} ${status}.`;
+  const text = `The plan "${name}" of issue ${issue} ${status === "failed" ? "has" : "is"} ${status}.`;
   const body = { text, issue, plan: name, status, cost_usd, lanes: states };
   const targets = new Set(plan.lanes.flatMap(({ settings }) => settings.options.notify ?? []));
   return [...targets].map((target, index) => ({ key: `plan ${index}`, target, body }));

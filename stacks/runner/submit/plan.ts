@@ -56,7 +56,7 @@ async function checkPlanIsFree(session: Session, plan: Plan, earlier: Work | und
   }
   const lease = planLease(session, plan);
   const isTaken = (await lease.peek()) === undefined;
-  if (isTaken && lease.other?.attempt === null)
+  if (isTaken && lease.other?.isRunner === false)
     throw laneError(
       "plan_busy",
       `Nothing was submitted: \`lanes plan run\` on ${lease.other.host} has this plan. Stop it first.`,

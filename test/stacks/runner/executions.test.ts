@@ -13,7 +13,11 @@ const STEPS = {
     "POST plan/lease.json",
     "GET /versions/1:access",
   ],
-  "a lane's claim, its spec and its secret": ["POST issue-7-a/lease.json", "POST /spec.json", "POST :addVersion"],
+  "a lane's claim, its spec and the next lane's claim": [
+    "POST issue-7-a/lease.json",
+    "POST /spec.json",
+    "POST issue-7-b/lease.json",
+  ],
   "an insert, its acknowledgement and a lane's release": [
     "POST /instances",
     "POST /ack.json",

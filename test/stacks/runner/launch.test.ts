@@ -1,4 +1,4 @@
-import { rmSync } from "node:fs";
+import { existsSync, rmSync } from "node:fs";
 import { expect } from "chai";
 import { readExecutions } from "../../support/ledger";
 import { atRest, finished, SECRET, submit, submittedSecrets, webhook } from "../../support/runner";
@@ -10,6 +10,7 @@ const TRAIN = `
 step=$(( $(cat ckpt/step 2>/dev/null || echo 0) + 1 ))
 mkdir -p ckpt; echo $step > ckpt/step
 echo "step $step of $(cat "$EPS_INPUTS_DIR/data/name") with \${#API_KEY}"
+touch "$1-$step"
 [ $step = 3 ] || sleep 600`;
 const QUEUED = { status: "running", phase: "queued", final: false, detached: true };
 
@@ -19,7 +20,7 @@ describe("launch --detach", () => {
     rig.write("data/name", "first");
     const flags =
       "--issue 7 --spot-tolerant --retries 2 --checkpoint ckpt --workdir code --input data=./data --secret API_KEY";
-    const submitted = await submit(rig, flags, "bash train.sh", { env: SECRET });
+    const submitted = await submit(rig, flags, `bash train.sh ${rig.folder}/step`, { env: SECRET });
     expect(submitted).to.include({ outcome: "submitted", attempt_id: null });
     expect(submitted.note).to.include("NO WORKLOAD HAS STARTED");
     for (const folder of ["code", "data"]) rmSync(`${rig.cwd}/${folder}`, { recursive: true });
@@ -34,7 +35,7 @@ describe("launch --detach", () => {
         `step ${step}`,
         ({ status, phase }) => status === "running" && phase === "workload",
       );
-      await until(`step ${step} in the log`, () => rig.serial().includes(`step ${step} of`));
+      await until(`the end of step ${step}`, () => existsSync(`${rig.folder}/step-${step}`));
       // Nothing stays up to watch a healthy VM.
       await atRest(rig);
       await rig.fault("preempt", { instance: "eps-issue-7" });
