@@ -1,4 +1,5 @@
 // What an execution of the runner's Cloud Run job runs, once it has fetched and checked the bundle.
+import { setMaxListeners } from "node:events";
 import { mkdtempSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
@@ -33,7 +34,12 @@ function openSession(settings: JobSettings, signal: AbortSignal): Session {
   return {
     ...context,
     ...resolveSettings([namedLayer({ project, bucket, stateBackend, namePrefix }, folder, "the runner")]),
-    findToolchain: () => (toolchain ??= unpackToolchain(despiteInterruption(context), settings)),
+    findToolchain: () =>
+      (toolchain ??= unpackToolchain(despiteInterruption(context), settings).catch((error: unknown) => {
+        // The cause may pass, so the next caller tries again.
+        toolchain = undefined;
+        throw error;
+      })),
     runnerToolchain: () => Promise.reject(new Error("The runner makes no bundle")),
     runner: { job, engines: new StartLimit(ENGINES, ENGINE_SECONDS, true) },
   };
@@ -42,6 +48,7 @@ function openSession(settings: JobSettings, signal: AbortSignal): Session {
 async function main(): Promise<boolean> {
   const settings = jobSettingsSchema.parse(JSON.parse(process.env[SETTINGS_VARIABLE] ?? "null"));
   const stop = new AbortController();
+  setMaxListeners(0, stop.signal);
   process.on("SIGTERM", () => stop.abort(new Error("Cloud Run has ended this execution.")));
   const session = openSession(settings, stop.signal);
   session.say(`Lanes ${TOOL_VERSION}, for gs://${settings.bucket}.`);

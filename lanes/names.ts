@@ -103,6 +103,8 @@ export const secretId = (attemptId: string, variable: string): string => `lanes-
 /** VMs can read only the secrets of attempts, so these are out of their reach. */
 export const submittedSecretId = (revision: string, variable: string): string => `lanes-work-${revision}-${variable}`;
 export const snapshotName = (attemptId: string): string => `lanes-${attemptId}`.slice(0, NAME_LIMIT).replace(/-+$/, "");
+/** For a disk that a launch finds under its VM's name. */
+export const leftoverSnapshotName = (diskId: string): string => `lanes-disk-${diskId}`;
 export const rescueName = (attemptId: string): string => `lanes-rescue-${attemptId}`;
 
 /** The labels of everything that belongs to one attempt. */

@@ -11,8 +11,8 @@ export interface Session extends Context, Settings {
   withoutSsh?: LaneError;
   /** Takes the engine's output, when the user wants to see it. */
   debug?: (text: string) => void;
-  /** Set in an execution of the runner, whose work another execution takes over if it is interrupted. */
-  runner?: { job: string; engines: StartLimit };
+  /** Set in an execution of the runner. After an interruption, `isTakenOver` says whether another goes on with the work. */
+  runner?: { job: string; engines: StartLimit; isTakenOver?: () => boolean };
   /** The Pulumi that goes in the runner's bundle. */
   runnerToolchain: () => Promise<PortableToolchain>;
   /** Set where the runner needs no `lanes init`. It makes the runner, the first time that one is looked for. */

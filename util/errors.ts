@@ -35,3 +35,12 @@ export class LaneError extends Error {
     return new LaneError(this.reason, note, { ...this.details, fields: { ...this.details.fields, ...fields } });
   }
 }
+
+/** Like `finally`, except that a failure of `next` does not hide one of `first`. */
+export async function andInAnyCase<T>(first: Promise<T>, next: () => Promise<unknown>): Promise<T> {
+  await Promise.allSettled([first]);
+  const [after] = await Promise.allSettled([next()]);
+  const result = await first;
+  if (after.status === "rejected") throw after.reason;
+  return result;
+}

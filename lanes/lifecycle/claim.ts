@@ -6,7 +6,7 @@ import { LaneError } from "../../util/errors";
 import { hostId } from "../../util/process";
 import type { Context } from "../context";
 import { laneError } from "../errors";
-import { attemptLabels, regionOf, secretId, stackName, type LaneId } from "../names";
+import { attemptLabels, leftoverSnapshotName, regionOf, secretId, stackName, type LaneId } from "../names";
 import { readLease } from "../record/lease";
 import { RECORD } from "../record/objects";
 import { launcherSchema, queuedSchema, specSchema, type Lease, type QueuedLaunch, type Spec } from "../record/schemas";
@@ -75,7 +75,7 @@ async function clearLeftoverDisk(
     throw laneError("name_taken", `A disk named ${disk.name} is in use in ${disk.zone}. Use --lane-suffix.`);
   const snapshot = {
     disk,
-    name: `lanes-disk-${disk.id}`,
+    name: leftoverSnapshotName(disk.id),
     lane,
     attemptId: spec.guest.attemptId,
     keepSeconds: spec.keepDiskSeconds,

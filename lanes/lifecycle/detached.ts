@@ -4,7 +4,7 @@ import type { Context } from "../context";
 import type { LaneId } from "../names";
 import { RECORD } from "../record/objects";
 import type { Detached } from "../record/schemas";
-import { detachedState, latestAttempts } from "../state/detached";
+import { detachedState, latestAttempts, showsEarlierAttempt } from "../state/detached";
 import { observeLane } from "../state/observe";
 
 export type DetachedEnd = Omit<NonNullable<Detached["ended"]>, "at">;
@@ -18,9 +18,10 @@ export async function endDetached(context: Context, lane: LaneId, revision: stri
   const found = await RECORD.detached.readWithGeneration(cloud.bucket, lane);
   if (found?.value.revision !== revision || found.value.ended) return;
   const view = end && (await observeLane(context, lane));
-  if (!end || !view || !detachedState({ ...view, detached: found.value }))
+  const withMark = view && { ...view, detached: found.value };
+  if (!end || !withMark || !(detachedState(withMark) ?? showsEarlierAttempt(withMark)))
     return RECORD.detached.delete(cloud.bucket, lane, found.generation);
-  const ended = { ...found.value, after: latestAttempts(view.lease), ended: { ...end, at: epochSeconds() } };
+  const ended = { ...found.value, after: latestAttempts(withMark.lease), ended: { ...end, at: epochSeconds() } };
   await RECORD.detached.write(cloud.bucket, lane, ended, found.generation);
 }
 

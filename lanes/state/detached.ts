@@ -22,6 +22,10 @@ export function detachedState({ current, detached }: DetachedView): "waiting" | 
   return detached.retries > 0 && isRetried(verdict.reason) ? "retrying" : undefined;
 }
 
+/** Whether the lane's latest attempt is from before the submission, and so is not the answer to it. */
+export const showsEarlierAttempt = ({ current, detached }: DetachedView): boolean =>
+  current !== undefined && detached?.after.includes(current.attemptId) === true;
+
 export const waitsForRunner = (view: DetachedView): boolean =>
   ["waiting", "retrying"].includes(detachedState(view) ?? "");
 

@@ -4,7 +4,7 @@ import { roundUsd } from "../../lanes/capacity/machines";
 import { stackName } from "../../lanes/names";
 import { AttributesError } from "../../lanes/state/attributes";
 import { costOf } from "../../lanes/state/cost";
-import { summarizeRefused } from "../../lanes/state/detached";
+import { showsEarlierAttempt, summarizeRefused } from "../../lanes/state/detached";
 import { observeLane } from "../../lanes/state/observe";
 import { queuedLaunchOf, summarizeQueued } from "../../lanes/state/queue";
 import { summaryOf, type Summary } from "../../lanes/state/summary";
@@ -39,7 +39,7 @@ export type PollResult = Pick<
   /** Set while a launch waits, for capacity or for the runner. */
   queued_since?: string;
   waits_for?: "capacity" | "runner";
-  /** Set while the runner has the lane, and may launch it again. */
+  /** Set while the answer to a submission is still to come, which may be another attempt's verdict than this one's. */
   detached?: boolean;
   /** The object of the record that keeps the lane from having a verdict. */
   damaged_object?: string;
@@ -63,7 +63,8 @@ async function pollOnce(context: Session, target: PollTarget): Promise<PollResul
     const view = await observeLane(context, lane, { ...target, withDetached: !target.attemptId });
     const { current, detached } = view;
     const queued = target.attemptId ? undefined : queuedLaunchOf(view);
-    const isDetached = detached?.ended === null && Boolean(queued ?? (current && !isFinal(classify(current))));
+    const isOpen = Boolean(queued ?? (current && !isFinal(classify(current))));
+    const isDetached = isOpen && (detached?.ended === null || showsEarlierAttempt(view));
     const problem = isDetached ? await runnerProblem(context) : undefined;
     if (problem) context.warn(problem.note, problem.code);
     const base = { ...names, ...(isDetached && { detached: true }) };

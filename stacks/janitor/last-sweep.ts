@@ -21,7 +21,7 @@ export async function checkLastSweep({
   if (error) warn(`The time of the last sweep is not known. \`lanes audit --delete\` notes it anew. ${error.message}`);
   else if (overdue)
     warn(
-      `No sweep has run ${when}, so stopped VMs and kept disks stay. Run \`lanes init --runner\`, or schedule \`lanes audit --delete\`; see docs/janitor.md.`,
+      `No sweep has run ${when}, so stopped VMs and kept disks stay. A runner sweeps every hour. Without one, schedule \`lanes audit --delete\`; see docs/janitor.md.`,
     );
   return { last_sweep_at: sweep ? isoTime(sweep.at) : null, sweep_overdue: overdue };
 }

@@ -50,7 +50,8 @@ export async function awaitQueue(
   };
   const interval = backoff(0.5, 10, 1 / 30);
   await pollUntil({ read: isOver, isDone: Boolean, deadline, interval, signal }).catch(ignoreAbort(signal));
-  if (signal?.aborted && session.runner) throw interruptedError("Its request keeps its place in the queue.");
+  if (signal?.aborted && session.runner?.isTakenOver?.())
+    throw interruptedError("Its request keeps its place in the queue.");
 
   const afterwards = despiteInterruption(session);
   if (gotMachine(await look(afterwards))) return true;

@@ -2,6 +2,7 @@
 import { CloudError } from "../../cloud/http";
 import { laneError } from "../../lanes/errors";
 import type { PlanId } from "../../lanes/record/objects";
+import { LaneError } from "../../util/errors";
 import { compilePlan, identifyPlan } from "../plan/compile";
 import { cancelPlan, decideGate, planStatus } from "../plan/decide";
 import type { Plan } from "../plan/document";
@@ -18,9 +19,18 @@ interface PlanAction {
   despiteOutage?: (plan: Plan) => Promise<unknown>;
 }
 
+function identify(session: Session, path: string): PlanId {
+  try {
+    return identifyPlan(session, path);
+  } catch (error) {
+    if (!(error instanceof LaneError)) throw error;
+    throw error.with({}, `${error.message} A plan that was submitted can be named by --issue and --name instead.`);
+  }
+}
+
 /** `which` is a file's path, or the issue and name of a submitted plan. */
 async function onPlan(session: Session, which: string | PlanId, action: PlanAction): Promise<PlanResult> {
-  const id = typeof which === "string" ? identifyPlan(session, which) : which;
+  const id = typeof which === "string" ? identify(session, which) : which;
   let store: WorkStore | undefined;
   let work: Work | undefined;
   try {

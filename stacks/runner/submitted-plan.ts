@@ -1,6 +1,7 @@
 // What a person does to a plan that the runner has been given. Each acts on the plan as it was submitted.
 import { laneError } from "../../lanes/errors";
 import type { GateDecision } from "../../lanes/record/schemas";
+import { andInAnyCase } from "../../util/errors";
 import { backoff, Deadline, ignoreAbort, pollUntil } from "../../util/waiting";
 import { warningOnce } from "../../util/warnings";
 import { cancelPlan, decideGate } from "../plan/decide";
@@ -73,8 +74,7 @@ export async function cancelSubmitted(session: Session, store: WorkStore, work: 
     const note = `${owner} submitted ${describeWork(submission)}. Ending it takes --force.`;
     throw laneError("owned_by_another", note, { fields: { owner } });
   }
-  await cancelPlan(session, planOf(submission));
-  if (isOpen) await closeWork(session, store, work);
+  await andInAnyCase(cancelPlan(session, planOf(submission)), async () => isOpen && closeWork(session, store, work));
   return submittedStatus(session, store, { ...work, isOpen: false });
 }
 

@@ -14,7 +14,7 @@ import { detachedState } from "../../lanes/state/detached";
 import { despiteDamage, observeLane, type LaneView, type Observation } from "../../lanes/state/observe";
 import { queuedLaunchOf } from "../../lanes/state/queue";
 import { classify, isFinal } from "../../lanes/state/verdict";
-import { LaneError } from "../../util/errors";
+import { andInAnyCase, LaneError } from "../../util/errors";
 import { backoff, Deadline, pause, pollUntil } from "../../util/waiting";
 import { warningOnce, type Warning } from "../../util/warnings";
 import { closeLaunch } from "../runner/close";
@@ -79,7 +79,7 @@ async function replaceLease(session: Session, lane: LaneId, view: LaneView): Pro
   return observeLane(session, lane);
 }
 
-/** After the VM has gone, since this can fail, and the mark alone keeps the runner from launching the lane. */
+/** It comes after the VM's end, which it must not hold up. The mark alone keeps the runner from launching the lane. */
 async function takeFromRunner(session: Session, lane: LaneId, first: LaneView, note: string): Promise<void> {
   if (!first.detached) return;
   const { revision, plan } = first.detached;
@@ -176,8 +176,10 @@ function cancelLane(given: Session, target: TeardownTarget): Promise<TeardownRes
         const unknown = unknownTargetError(session, { lane });
         throw unknown.with({}, `${unknown.message} If a launch of it was only beginning, that launch is cancelled.`);
       }
-      const result = isUnknown ? withoutAttempt(lane, null) : await endAll(session, target, view);
-      await takeFromRunner(session, lane, first, "It was cancelled while it waited for the runner.");
+      const ending = isUnknown ? Promise.resolve(withoutAttempt(lane, null)) : endAll(session, target, view);
+      const result = await andInAnyCase(ending, () =>
+        takeFromRunner(session, lane, first, "It was cancelled while it waited for the runner."),
+      );
       // The rest of its plan may be waiting for its place, or for it.
       const installation = first.detached?.plan && !first.detached.ended && (await readInstallation(session));
       if (installation) await wake(session, installation);
@@ -198,7 +200,9 @@ export function cancelIfInUse(given: Session, lane: LaneId): Promise<unknown> {
     const isInUse = ({ lease, attempts }: LaneView): boolean =>
       Boolean(lease?.held || lease?.queued) ||
       attempts.some(({ instance, spec, teardown }) => instance ?? (spec && !teardown));
-    if ([first, view].some(isInUse)) await endAll(session, { lane }, view);
-    await takeFromRunner(session, lane, first, "Its plan was cancelled before it was launched.");
+    const ending: Promise<unknown> = [first, view].some(isInUse) ? endAll(session, { lane }, view) : Promise.resolve();
+    await andInAnyCase(ending, () =>
+      takeFromRunner(session, lane, first, "Its plan was cancelled before it was launched."),
+    );
   });
 }

@@ -80,7 +80,7 @@ export class Execution {
 
   private async taskFor(id: PlanId, generation: string): Promise<Task | undefined> {
     const known = this.tasks.get(keyOf(id));
-    if (known?.work.generation === generation) return known;
+    if (known?.work.generation === generation && !known.needsRestart) return known;
     await this.drop(keyOf(id));
     const work = await this.store.readOpen(id);
     const task = work && new Task(this.session, this.store, work, await this.store.readProgress(work.submission));
@@ -89,7 +89,7 @@ export class Execution {
   }
 
   private async drop(key: string): Promise<void> {
-    await this.tasks.get(key)?.end({ saves: false });
+    await this.tasks.get(key)?.end({ isTakenOver: false, saves: false });
     this.tasks.delete(key);
   }
 
@@ -168,7 +168,7 @@ export class Execution {
     if (!(await this.acquire())) return true;
     const ending = await this.work().finally(async () => {
       stop.abort();
-      const ends = [...this.tasks.values()].map((task) => task.end({ saves: this.lease.isHeld }));
+      const ends = [...this.tasks.values()].map((task) => task.end({ isTakenOver: true, saves: this.lease.isHeld }));
       await Promise.all([...ends, this.sweep]).finally(() => this.lease.release());
     });
     if (ending === "handOver") {

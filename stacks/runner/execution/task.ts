@@ -1,4 +1,5 @@
 // One piece of open work, for as long as one execution has it.
+import { setMaxListeners } from "node:events";
 import { isDeepStrictEqual } from "node:util";
 import { OWNER_VARIABLE } from "../../../cloud/credentials";
 import { connect } from "../../../lanes/context";
@@ -12,6 +13,7 @@ import { statusOf, type PlanView } from "../../plan/report";
 import type { LaneState } from "../../plan/state";
 import type { Session } from "../../session";
 import { closeWork } from "../close";
+import { mayBeLaunched } from "../lane-marks";
 import { loadSecrets } from "../secrets";
 import { describeWork, planOf, type Progress, type Work, type WorkStore } from "../work";
 import { laneNotices, planNotices, sendNotice, type Notice } from "./notify";
@@ -62,6 +64,9 @@ export class Task {
   private readonly notified: Set<string>;
   private readonly released = new Set<string>();
   private readonly nextRetry = new Deadline(RETRY_SECONDS);
+  private isTakenOver = false;
+  /** Begins at an error in Lanes itself, after which its driver starts nothing. */
+  private faulted?: Deadline;
   private lastStates = new Map<string, string>();
 
   /** Its lanes belong to whoever submitted it. */
@@ -71,6 +76,8 @@ export class Task {
     readonly work: Work,
     private saved: Progress,
   ) {
+    // Each of its requests listens, and a plan has many at once.
+    setMaxListeners(0, this.stop.signal);
     const { submission } = work;
     const { site, options } = runner;
     this.plan = planOf(submission, { ...site, stateBackend: options.stateBackend });
@@ -80,6 +87,7 @@ export class Task {
       ...runner,
       env: { ...runner.env, [OWNER_VARIABLE]: submission.owner },
       signal: this.stop.signal,
+      runner: runner.runner && { ...runner.runner, isTakenOver: () => this.isTakenOver },
       say: (text: string) => runner.say(prefix + text),
       warn: (text: string, code?: string) => runner.warn(prefix + text, code),
     };
@@ -105,6 +113,11 @@ export class Task {
   /** The launches and teardowns under way. */
   get underWay(): Promise<unknown>[] {
     return [...this.driver.work];
+  }
+
+  /** Other work may keep the execution up for hours, so after a fault a new task has to try again. */
+  get needsRestart(): boolean {
+    return this.faulted?.passed() === true && this.driver.work.size === 0;
   }
 
   private async withSecrets(session: Session, name: string): Promise<Session> {
@@ -140,11 +153,13 @@ export class Task {
   }
 
   private async releaseEnded(view: PlanView): Promise<void> {
+    // The lanes that were refused, and those that need one of them. Each lane comes after its needs.
+    const stopped = new Set<string>();
     for (const lane of view.lanes) {
-      const { name } = lane.planned;
-      const isRefused = view.refusals?.get(name)?.isPassing === false;
-      const mayBeLaunched = lane.state === "running" || (["ready", "waiting"].includes(lane.state) && !isRefused);
-      if (mayBeLaunched || this.released.has(name)) continue;
+      const { name, needs } = lane.planned;
+      const isRefused = lane.state === "ready" && view.refusals?.get(name)?.isPassing === false;
+      if (isRefused || needs.some((need) => stopped.has(need))) stopped.add(name);
+      if ((mayBeLaunched(lane) && !stopped.has(name)) || this.released.has(name)) continue;
       await endDetached(this.session, lane.planned.lane, this.work.submission.revision, endOf(lane, view));
       this.released.add(name);
     }
@@ -159,7 +174,7 @@ export class Task {
 
   private async close(view: PlanView): Promise<void> {
     const { submission } = this.work;
-    if (submission.kind === "plan") await this.notify(planNotices(this.plan, view));
+    if (submission.kind === "plan" && !view.cancelled) await this.notify(planNotices(this.plan, view));
     const ends = new Map(view.lanes.map((lane) => [lane.planned.name, endOf(lane, view)]));
     await closeWork(this.session, this.store, this.work, (name) => ends.get(name));
     this.session.say(`Nothing is left to do for ${describeWork(submission)}.`);
@@ -172,6 +187,7 @@ export class Task {
     if (passing().length === 0) this.nextRetry.reset(RETRY_SECONDS);
     else if (this.nextRetry.passed()) for (const name of passing()) refusals.delete(name);
     const { view, isIdle, isHeldUp } = await this.driver.step(mayStart);
+    if (this.driver.fault) this.faulted ??= new Deadline(RETRY_SECONDS);
     if (this.driver.fault) throw this.driver.fault.error;
     this.sayChanges(view);
     await this.save();
@@ -190,7 +206,8 @@ export class Task {
   }
 
   /** Interrupts what is under way. The records show it to whoever goes on. */
-  async end({ saves }: { saves: boolean }): Promise<void> {
+  async end({ isTakenOver, saves }: { isTakenOver: boolean; saves: boolean }): Promise<void> {
+    this.isTakenOver = isTakenOver;
     this.stop.abort();
     await this.driver.finish();
     if (saves) await this.save();

@@ -6,6 +6,7 @@ import { epochSeconds, parseTime } from "../../../util/clock";
 import { audit } from "../../janitor/audit";
 import { DEFAULT_LIMITS } from "../../janitor/limits";
 import type { Session } from "../../session";
+import { markLanes } from "../lane-marks";
 import { revisionOf } from "../secrets";
 import type { WorkStore } from "../work";
 
@@ -32,9 +33,14 @@ async function removeAbandoned(session: Session, store: WorkStore): Promise<void
     if (mark?.ended && now - mark.ended.at > REFUSAL_DAYS * 86_400)
       await RECORD.detached.delete(bucket, lane, generation);
     if (!mark || mark.ended || !isAbandoned(mark.revision, mark.since)) continue;
+    // The submission that was cut off may have been meant to replace one that still stands.
+    const standing = open.find(({ submission }) =>
+      submission.plan.lanes.some((each) => stackName(each.lane) === stackName(lane)),
+    );
+    if (standing) await markLanes(session, standing.submission, lane);
     const note = "Its submission was cut off, so the runner never had it. Submit it again.";
     await endDetached(session, lane, mark.revision, { reason: "launch_incomplete", note, tornDown: false });
-    session.say(`${stackName(lane)}: ${note}`);
+    session.say(`A submission of ${stackName(lane)} was cut off.`);
   }
 }
 

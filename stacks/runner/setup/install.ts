@@ -1,7 +1,12 @@
 // `lanes init --runner`, `lanes runner update` and `lanes runner remove`. Unlike the rest of `init`, the runner has a
 // stack that lasts, since it is changed and removed later.
 import { laneError } from "../../../lanes/errors";
+import { release } from "../../../lanes/lifecycle/release";
+import type { LaneId } from "../../../lanes/names";
+import { changeLease } from "../../../lanes/record/lease";
 import { RECORD } from "../../../lanes/record/objects";
+import { observeLane } from "../../../lanes/state/observe";
+import { waitsInQueue } from "../../../lanes/state/started";
 import { epochSeconds } from "../../../util/clock";
 import { builtFile, TOOL_VERSION } from "../../../util/package";
 import { withScratch } from "../../../util/scratch";
@@ -146,6 +151,14 @@ export interface RunnerRemoval {
   note: string;
 }
 
+/** A request in Compute Engine's queue would otherwise start a workload that has been reported as given up. */
+async function withdrawRequest(session: Session, lane: LaneId): Promise<void> {
+  const { current } = await observeLane(session, lane);
+  if (current && waitsInQueue(current)) await release(session, lane, current.attemptId, session.options);
+  // Its launcher was an execution, and those are gone.
+  await changeLease(session.cloud.bucket, lane, ({ queued }) => (queued ? { queued: null } : undefined));
+}
+
 /** Live VMs are left to save and end by themselves. */
 export async function removeRunner(session: Session): Promise<RunnerRemoval> {
   const installation = await findInstallation(session);
@@ -154,7 +167,7 @@ export async function removeRunner(session: Session): Promise<RunnerRemoval> {
   const names = (open: Work[]): string[] => open.map(({ submission }) => describeWork(submission));
   const waiting = names(await store.readAllOpen());
   if (waiting.length > 0 && !session.options.force) {
-    const note = `The runner still has ${waiting.join(", ")}. Cancel that, or pass --force to leave it with nothing to retry or advance it.`;
+    const note = `The runner still has ${waiting.join(", ")}. Wait for that or cancel it, or pass --force to leave it with nothing to retry or advance it.`;
     throw laneError("runner_busy", note, { fields: { work: waiting } });
   }
   // This comes first, so that nothing is submitted to a runner that is half gone.
@@ -170,7 +183,10 @@ export async function removeRunner(session: Session): Promise<RunnerRemoval> {
     note: "The runner was removed before it had launched the lane.",
     tornDown: false,
   };
-  for (const work of open) await closeWork(session, store, work, () => end);
+  for (const work of open) {
+    for (const { lane } of work.submission.plan.lanes) await withdrawRequest(session, lane);
+    await closeWork(session, store, work, () => end);
+  }
   const note = "Nothing sweeps the project now, unless you schedule `lanes audit --delete`.";
   return { ok: true, removed: !installation.removed, abandoned: names(open), note };
 }

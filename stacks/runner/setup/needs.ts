@@ -2,7 +2,7 @@
 import { readFileSync } from "node:fs";
 import { z } from "zod";
 import type { Context } from "../../../lanes/context";
-import { rescueName, secretId, snapshotName, submittedSecretId } from "../../../lanes/names";
+import { leftoverSnapshotName, rescueName, secretId, snapshotName, submittedSecretId } from "../../../lanes/names";
 import { builtFile } from "../../../util/package";
 import { accountDomain, BUCKET_ROLE, grantSchema, permissions, type Grant, type GrantScope } from "../../project/needs";
 import { archivePath, SETTINGS_VARIABLE, type JobSettings } from "../execution/settings";
@@ -58,7 +58,7 @@ export function runnerGrants({ project, projectNumber, bucket, namePrefix }: Gra
     ...["instances", "disks"].flatMap((kind) =>
       [`${namePrefix}-issue-`, rescueName("")].map((start) => isNamed(kind, start)),
     ),
-    isNamed("snapshots", `${snapshotName("att")}-`),
+    ...[`${snapshotName("att")}-`, leftoverSnapshotName("")].map((start) => isNamed("snapshots", start)),
     isSecret(secretId("att", "")),
     isSubmitted,
   ];

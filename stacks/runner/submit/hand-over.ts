@@ -1,29 +1,23 @@
 // Stores a submission, in an order after which a crash at any step starts nothing and loses nothing that was there.
 import { randomBytes } from "node:crypto";
 import { isDeepStrictEqual } from "node:util";
-import pLimit from "p-limit";
-import { buildLadder } from "../../../lanes/capacity/ladder";
-import { withSampleZones } from "../../../lanes/capacity/zones";
 import { despiteInterruption } from "../../../lanes/context";
 import { laneError } from "../../../lanes/errors";
 import type { Marks } from "../../../lanes/lifecycle/cancellation";
-import { readLease } from "../../../lanes/record/lease";
-import { RECORD } from "../../../lanes/record/objects";
+import type { DetachedEnd } from "../../../lanes/lifecycle/detached";
 import type { Installation } from "../../../lanes/record/schemas";
 import type { EarlierTry } from "../../../lanes/request/resolve";
 import { readSecrets } from "../../../lanes/request/secrets";
 import { secretNames } from "../../../lanes/request/workload";
-import { latestAttempts } from "../../../lanes/state/detached";
 import { epochSeconds } from "../../../util/clock";
-import { PARALLEL_LANES } from "../../fleet/scan";
 import type { Plan } from "../../plan/document";
-import { PlanReader, withReruns, type LaneState } from "../../plan/state";
 import { regionsOf } from "../../project/lookups";
 import type { Session } from "../../session";
 import { releaseLanes } from "../close";
 import { wake } from "../installation";
+import { markLanes } from "../lane-marks";
 import { deleteSecrets, digestOfSecrets, storeSecrets } from "../secrets";
-import { describeWork, planOf, storedPlan, WorkStore, type Submission, type Work } from "../work";
+import { describeWork, storedPlan, WorkStore, type Submission, type Work } from "../work";
 
 export interface Draft {
   submission: Submission;
@@ -35,8 +29,6 @@ interface Parts extends Pick<Submission, "kind" | "owner" | "reruns"> {
   frozen: Record<string, EarlierTry>;
   marks: Map<string, Marks>;
 }
-
-export const mayBeLaunched = ({ state }: LaneState): boolean => ["waiting", "ready", "running"].includes(state);
 
 export function draft(session: Session, plan: Plan, { marks, ...parts }: Parts): Draft {
   const names = plan.lanes.flatMap(({ name, settings }) => (name in parts.frozen ? secretNames(settings.options) : []));
@@ -72,31 +64,10 @@ export function isSame(session: Session, { submission }: Draft, standing: Submis
   );
 }
 
-/** From here on, a poll of each lane says that the runner has it. */
-async function markLanes(session: Session, submission: Submission): Promise<void> {
-  const { kind, plan, revision, owner, at: since, reruns } = submission;
-  const { bucket } = session.cloud;
-  const mark = async ({ planned: { lane, needs, settings }, state, tries }: LaneState): Promise<void> => {
-    const running = state === "running" ? tries.at(-1)?.attemptId : undefined;
-    await RECORD.detached.write(bucket, lane, {
-      plan: kind === "plan" ? plan.name : null,
-      revision,
-      owner,
-      since,
-      machineType: String(buildLadder(withSampleZones(settings.options))[0]?.machine.machineType),
-      retries: settings.options.retries,
-      needs,
-      after: latestAttempts((await readLease(bucket, lane)).lease).filter((attemptId) => attemptId !== running),
-      ended: null,
-    });
-  };
-  const lanes = withReruns(await new PlanReader(session, planOf(submission)).read(), reruns);
-  const limit = pLimit(PARALLEL_LANES);
-  await Promise.all(lanes.filter(mayBeLaunched).map((lane) => limit(mark, lane)));
-}
+const DROPPED = { reason: "cancelled", note: "It was taken out of its plan before it was launched.", tornDown: true };
 
-async function discard(session: Session, submission: Submission): Promise<void> {
-  await releaseLanes(session, submission);
+async function discard(session: Session, submission: Submission, end?: DetachedEnd): Promise<void> {
+  await releaseLanes(session, submission, () => end);
   await deleteSecrets(session, submission);
 }
 
@@ -126,7 +97,7 @@ export async function handOver(
       : (await new WorkStore(afterwards, installation.home).readOpen(submission.plan))?.submission;
   if (standing?.revision === submission.revision) {
     await wake(afterwards, installation);
-    if (earlier?.isOpen) await discard(afterwards, earlier.submission);
+    if (earlier?.isOpen) await discard(afterwards, earlier.submission, DROPPED);
     return true;
   }
   if (standing) await markLanes(afterwards, standing);

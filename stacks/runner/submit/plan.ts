@@ -1,8 +1,13 @@
 // `lanes plan run --detach`: checks and freezes every lane that may yet be launched, and leaves the rest to the runner.
 import pLimit from "p-limit";
 import { laneError } from "../../../lanes/errors";
+import { decide } from "../../../lanes/lifecycle/decision";
+import { laneFlags } from "../../../lanes/names";
 import { sharingPackedCode } from "../../../lanes/request/code-sharing";
 import { resolveRequest, uploadRequest, type EarlierTry } from "../../../lanes/request/resolve";
+import { workloadDigest } from "../../../lanes/request/workload";
+import { observeLane } from "../../../lanes/state/observe";
+import { waitsInQueue } from "../../../lanes/state/started";
 import { LaneError } from "../../../util/errors";
 import { withScratch } from "../../../util/scratch";
 import { withWarnings } from "../../../util/warnings";
@@ -12,13 +17,14 @@ import type { Plan, PlanLane } from "../../plan/document";
 import { planLease } from "../../plan/driver";
 import { statusOf, type PlanResult } from "../../plan/report";
 import { marksOf, statesToRerun, takeUpAgain } from "../../plan/run";
-import { lastAttemptsOf, PlanReader, withReruns } from "../../plan/state";
+import { lastAttemptsOf, PlanReader, withReruns, type LaneState } from "../../plan/state";
 import type { Session } from "../../session";
 import { wake } from "../installation";
+import { mayBeLaunched } from "../lane-marks";
 import { submittedStatus } from "../submitted-plan";
 import { describeWork, WorkStore, type Work } from "../work";
 import { checkLaneIsFree, checkServes, requireRunner } from "./checks";
-import { draft, handOver, isSame, mayBeLaunched } from "./hand-over";
+import { draft, handOver, isSame } from "./hand-over";
 
 export type DetachedPlan = PlanResult & {
   /** This command never starts a workload itself. */
@@ -46,6 +52,21 @@ async function freeze(session: Session, lanes: PlanLane[]): Promise<Record<strin
   for (const lane of lanes)
     if (!byGroup.has(lane.group)) byGroup.set(lane.group, await withScratch(() => freezeLane(session, lane)));
   return Object.fromEntries(lanes.map(({ name, group }) => [name, byGroup.get(group) as EarlierTry]));
+}
+
+/** The runner would refuse the lane too, but with nobody there to hear it. It withdraws a queued request by itself. */
+async function refuseIfBusy(
+  session: Session,
+  { planned, settings: { options } }: LaneState,
+  frozen: EarlierTry,
+  owner: string,
+): Promise<void> {
+  const view = await observeLane(session, planned.lane);
+  const { replace, force } = options;
+  const decision = decide(view, { owner, digest: workloadDigest({ options, ...frozen }), replace, force });
+  if (decision.action !== "refuse" || view.attempts.some(waitsInQueue)) return;
+  const advice = `To end that attempt, run \`lanes cancel ${laneFlags(planned.lane)}\`.`;
+  throw decision.error.with({}, `${planned.place}: ${decision.error.message} ${advice}`);
 }
 
 async function checkPlanIsFree(session: Session, plan: Plan, earlier: Work | undefined, owner: string): Promise<void> {
@@ -93,6 +114,10 @@ async function submit(session: Session, plan: Plan, rerunFailed: boolean): Promi
     await store.writeEnded(drafted.submission);
     return result("unchanged");
   }
+  const ready = view.lanes.filter(({ state, planned }) => state === "ready" && planned.name in frozen);
+  await Promise.all(
+    ready.map((lane) => limit(refuseIfBusy, session, lane, frozen[lane.planned.name] as EarlierTry, owner)),
+  );
   if (rerunFailed) await takeUpAgain(session, plan);
   return result((await handOver(session, installation, drafted, earlier)) ? "submitted" : "unchanged");
 }

@@ -10,7 +10,14 @@ const workload = (rig) => rig.pollUntil("the workload", ({ phase }) => phase ===
 
 /** Each state has what to do before the submission, its flags, and how to get there. */
 const STATES = {
-  "before the runner has seen it": { before: withoutWaking, boots: 0 },
+  "before the runner has seen it": {
+    before: withoutWaking,
+    reach: async (rig) => {
+      await RECORD.runner.write(rig.bucket, undefined, { ...(await RECORD.runner.read(rig.bucket)), version: "0.0.9" });
+      expect((await rig.poll()).warnings.map(({ code }) => code)).to.deep.equal(["runner_outdated"]);
+    },
+    boots: 0,
+  },
   "while it waits for capacity": {
     before: (rig) => rig.fault("stockout"),
     flags: " --queue-timeout 1h",
@@ -64,6 +71,7 @@ describe("a cancel of detached work", () => {
       long: { workloadCmd: "sleep 600", secret: "API_KEY" },
       pilot: { workloadCmd: sentinel("gate-1", { gate: "review" }) },
       next: { needs: "pilot", workloadCmd: "true" },
+      after: { needs: "next", workloadCmd: "true" },
       last: { needs: "long", workloadCmd: "true" },
     });
     await rig.succeeds("plan run plan.yaml --detach", [], { env: SECRET });
@@ -72,6 +80,7 @@ describe("a cancel of detached work", () => {
     await rig.succeeds("cancel --issue 7 --lane-suffix next");
     await rig.succeeds("plan approve --issue 7");
     await until("the refusal", async () => states(await rig.succeeds("plan status --issue 7")).next === "refused");
+    expect(await rig.verdict("issue-7-after")).to.include({ reason: "need_failed" });
 
     const theirs = await rig.lanes("plan cancel --issue 7", [], { env: { LANES_SANDBOX_USER: "other" } });
     expect(theirs.json).to.include({ reason: "owned_by_another" });
@@ -85,7 +94,34 @@ describe("a cancel of detached work", () => {
   });
 });
 
+describe("a cancel that meets the lock of a killed execution", () => {
+  scenario("still ends the work, and removes its secret", async (rig) => {
+    await submit(rig, "--issue 7 --secret API_KEY", "sleep 600", { env: SECRET });
+    await workload(rig);
+    await atRest(rig);
+    await withoutWaking(rig);
+    rig.pulumi.plantLock("issue-7", { minutesOld: 1, hostname: "cloud-run", pid: 50 });
+    expect((await rig.lanes("cancel --issue 7")).json).to.include({ reason: "stack_locked", vm_deleted: true });
+    await finished(rig);
+  });
+});
+
 describe("the runner's tick", () => {
+  scenario("gives a lane back to the plan that stands, after a later submission of it was cut off", async (rig) => {
+    writePlan(rig, {
+      a: { workloadCmd: sentinel("gate-1", { gate: "review" }) },
+      b: { needs: "a", workloadCmd: "true" },
+    });
+    await rig.succeeds("plan run plan.yaml --detach");
+    await rig.verdict("issue-7-a");
+    const lane = { issue: 7, suffix: "b" };
+    const mark = await RECORD.detached.read(rig.bucket, lane);
+    await RECORD.detached.write(rig.bucket, lane, { ...mark, revision: "0", since: 1 });
+    await rig.fault("tick");
+    await atRest(rig);
+    expect(await RECORD.detached.read(rig.bucket, lane)).to.deep.equal(mark);
+  });
+
   scenario("ends a leaked VM, and a submission that was cut off, and spares a healthy lane", async (rig) => {
     await rig.fault("deny-self-delete");
     await rig.fault("ignore-poweroff");

@@ -8,14 +8,10 @@ import { until } from "../../support/until";
 
 /** Cloud Run starts a task four times, so each scenario has three. A kill comes just after its request has taken effect. */
 const STEPS = {
-  "its lease, the plan's lease and a secret": [
-    "POST lanes-runner/lease.json",
-    "POST plan/lease.json",
+  "its lease, the plan's lease and a spec": ["POST lanes-runner/lease.json", "POST plan/lease.json", "POST /spec.json"],
+  "a secret, a lane's claim and the next lane's claim": [
     "GET /versions/1:access",
-  ],
-  "a lane's claim, its spec and the next lane's claim": [
     "POST issue-7-a/lease.json",
-    "POST /spec.json",
     "POST issue-7-b/lease.json",
   ],
   "an insert, its acknowledgement and a lane's release": [
@@ -46,7 +42,8 @@ describe("the runner's executions", () => {
         await rig.fault("kill-execution", { method, path });
       await submitChain(rig);
       await expectEachRanOnce(rig);
-      expect(kills(rig)).to.equal(steps.length);
+      // Two requests that are made at the same moment share one kill.
+      expect(kills(rig)).to.be.within(steps.length - 1, steps.length);
     });
 
   scenario("act one at a time, however many are started, and however often the plan is submitted", async (rig) => {
@@ -134,6 +131,21 @@ describe("the runner's executions", () => {
         .map(({ failure }) => failure)
         .filter(Boolean),
     ).to.be.empty;
+  });
+
+  scenario("try a failed download again, while other work keeps the same execution up", async (rig) => {
+    const latch = rig.latch();
+    await rig.launched("--issue 8", latch.wait);
+    await submit(rig, "--issue 8", latch.wait);
+    const { bundle } = await RECORD.runner.read(rig.bucket);
+    await rig.fault("store-error", { who: "client", op: "read", path: bundle.packages, status: 403, count: 1 });
+    await submit(rig, "--issue 7", "true");
+    expect(await rig.succeeds("wait --issue 7")).to.include({ status: "done" });
+    expect(readExecutions(rig.sandbox))
+      .to.include("The bundle could not be fetched")
+      .and.not.include("The container exited");
+    latch.open();
+    await finished(rig);
   });
 
   for (const part of ["lanes", "packages"])

@@ -1,5 +1,6 @@
 import { existsSync, rmSync } from "node:fs";
 import { expect } from "chai";
+import { insertBody } from "../../support/guest";
 import { readExecutions } from "../../support/ledger";
 import { atRest, finished, SECRET, submit, submittedSecrets, webhook } from "../../support/runner";
 import { scenario } from "../../support/scenario";
@@ -141,5 +142,33 @@ describe("launch --detach", () => {
     await finished(rig);
     await until("the guest's message", () => posts.some(({ status }) => status === "done"));
     expect(posts.filter((post) => post.attempt_id === attempt_id).map(({ reason }) => reason)).to.include("preempted");
+  });
+
+  scenario("a replacement that is refused does not pass the old VM's verdict off as its own", async (rig) => {
+    const latch = rig.latch();
+    await rig.launched("--issue 7", latch.wait);
+    await rig.fault("api-error", { path: ":run", status: 403, count: 1 });
+    await submit(rig, "--issue 7 --replace --secret API_KEY", "true", { env: SECRET });
+    await rig.session.cloud.secrets.delete((await submittedSecrets(rig))[0]);
+    await rig.fault("tick");
+    await finished(rig);
+    const waiting = rig.lanes("wait --issue 7");
+    await waiting.printed(/issue-7: workload/);
+    latch.open();
+    expect((await waiting).json).to.include({ status: "dead", reason: "missing_secret", attempt_id: null });
+  });
+
+  scenario("may snapshot and delete a disk that was left under its VM's name", async (rig) => {
+    const body = insertBody("eps-issue-7");
+    body.disks[0].autoDelete = false;
+    const url = `${rig.address.url}/compute/v1/projects/lanes-sandbox/zones/us-central1-a/instances`;
+    await rig.session.cloud.credentials.send({ method: "POST", url, json: body });
+    await rig.event("boot");
+    await rig.session.cloud.credentials.send({ method: "DELETE", url: `${url}/eps-issue-7` });
+    await rig.event("delete");
+    await submit(rig, "--issue 7 --zone us-central1-a", "true");
+    expect(await rig.succeeds("wait --issue 7")).to.include({ status: "done" });
+    await finished(rig);
+    expect(rig.events("snapshot").map(({ name }) => name.slice(0, 11))).to.deep.equal(["lanes-disk-"]);
   });
 });

@@ -104,8 +104,37 @@ describe("plan run --detach", () => {
     expect(booted(rig)).to.have.length(5);
   });
 
+  scenario(
+    "an edit withdraws a queued request, is refused for a lane that runs, and ends a lane that it drops",
+    async (rig) => {
+      const latch = rig.latch();
+      const queued = { intent: "ft-7b", zone: "us-central1-a", provisioningModel: "FLEX_START", queueTimeout: "1h" };
+      const held = () => rig.events("insert").filter(({ body }) => body.params?.requestValidForDuration);
+      await rig.fault("stockout");
+      writePlan(rig, { a: { ...queued, workloadCmd: "echo old" }, b: { needs: "a", workloadCmd: "true" } });
+      await rig.succeeds("plan run plan.yaml --detach");
+      await until("the held request", () => held().length === 1 && rig.pulumi.locks("issue-7-a").length === 0);
+
+      writePlan(rig, { a: { ...queued, workloadCmd: `${latch.wait}; echo new` } });
+      await rig.succeeds("plan run plan.yaml --detach");
+      expect(await rig.poll("issue-7-b")).to.include({ status: "dead", final: true, reason: "cancelled" });
+      await until("the new request", () => held().length === 2);
+      await rig.fault("clear");
+      await rig.pollUntil("the workload", ({ phase }) => phase === "workload", "issue-7-a");
+
+      writePlan(rig, { a: { ...queued, workloadCmd: "echo newer" } });
+      expect((await rig.lanes("plan run plan.yaml --detach")).json).to.include({ ok: false, reason: "lane_busy" });
+      latch.open();
+      expect(await rig.succeeds("wait --issue 7 --lane-suffix a")).to.include({ log_tail_excerpt: "new" });
+      await finished(rig);
+      expect(booted(rig)).to.deep.equal(["a"]);
+    },
+  );
+
   scenario("keeps the cost cap, and says which lane it kept from starting", async (rig) => {
     writePlan(rig, { dear: { workloadCmd: "true", intent: "lora-7b" } }, { maxCost: 0.001 });
+    for (const words of ["plan run plan.yaml --detach --once", "plan status", "plan status plan.yaml --issue 7"])
+      expect((await rig.lanes(words)).json, words).to.include({ reason: "usage" });
     await rig.succeeds("plan run plan.yaml --detach");
     await finished(rig);
     const { status, lanes } = await rig.succeeds("plan status --issue 7");
