@@ -20,6 +20,11 @@ use_command() {
   node_modules/.bin/lanes finalize --sandbox --issue 1 >/dev/null
 }
 
+# Here the packages that go in the runner's bundle lie beside Lanes, and not inside it.
+use_runner() {
+  node_modules/.bin/lanes launch --sandbox --detach --wait --timeout 5m --issue 2 --intent cpu-small -- true >/dev/null
+}
+
 use_library() {
   cp -r "$root/examples/orchestrator.ts" "$root/examples/own-program" .
   "$root/node_modules/.bin/tsc" --strict --skipLibCheck --module node16 --target es2022 --types node \
@@ -45,6 +50,7 @@ if [[ ${1:-} == --installed ]]; then
   before=$(fingerprint)
   use_command
   [[ $2 == git ]] || use_library
+  [[ $2 == git ]] || use_runner
   diff <(echo "$before") <(fingerprint) || fail "something was written among the installed packages"
   exit
 fi

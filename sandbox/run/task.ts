@@ -8,7 +8,6 @@ import { createServer, type IncomingMessage, type ServerResponse } from "node:ht
 import type { AddressInfo } from "node:net";
 import { dirname, join } from "node:path";
 import { createInterface } from "node:readline";
-import type { Readable } from "node:stream";
 import pidtree from "pidtree";
 import { endpointVariables, PROJECT, PROJECT_NUMBER } from "../address";
 import type { Host } from "../machine/host";
@@ -80,7 +79,7 @@ export class Task {
       detached: true,
       stdio: ["ignore", "pipe", "pipe"],
     }));
-    for (const output of [child.stdout, child.stderr]) createInterface(output as Readable).on("line", log);
+    for (const output of [child.stdout, child.stderr]) createInterface(output).on("line", log);
     let isLate = false;
     const limit = setTimeout(() => ((isLate = true), this.terminate()), parseFloat(this.template.timeout) * 1000);
     if (this.isKilled) this.kill();

@@ -250,7 +250,7 @@ function judgeStack({ lane, view }: Resources["quietStacks"][number], now: numbe
   if (queued) {
     const record = {
       ...stateRecord("stack", name, queued.since, now),
-      note: `A launch waits for ${waitsFor(view.found as LaneView) === "runner" ? "the runner" : "capacity"}.`,
+      note: `A launch waits for ${waitsFor(view.found) === "runner" ? "the runner" : "capacity"}.`,
     };
     return [withStatus(record, laneStatus(view))];
   }
