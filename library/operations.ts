@@ -18,7 +18,7 @@ import type { PlanResult } from "../stacks/plan/report";
 import type { DoctorResult } from "../stacks/project/doctor/doctor";
 import type { InitResult } from "../stacks/project/init/init";
 import { defaultNames } from "../stacks/project/needs";
-import type { RunnerRemoval } from "../stacks/runner/setup/install";
+import type { RunnerRemoval } from "../stacks/runner/setup/remove";
 import type { RunnerLogs, RunnerStatus } from "../stacks/runner/status";
 import type { DetachedLaunch, WaitedSubmission } from "../stacks/runner/submit/launch";
 import type { DetachedPlan } from "../stacks/runner/submit/plan";
@@ -374,7 +374,7 @@ export class Lanes {
 
   /** While the runner has work, this takes `force`. */
   async removeRunner({ signal, force }: Pick<EndArgs, "signal" | "force"> = {}): Promise<RunnerRemoval> {
-    const { removeRunner } = await import("../stacks/runner/setup/install.js");
+    const { removeRunner } = await import("../stacks/runner/setup/remove.js");
     return this.#client.run({ signal, force }, removeRunner);
   }
 

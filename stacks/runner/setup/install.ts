@@ -1,12 +1,7 @@
-// `lanes init --runner`, `lanes runner update` and `lanes runner remove`. Unlike the rest of `init`, the runner has a
-// stack that lasts, since it is changed and removed later.
+// `lanes init --runner` and `lanes runner update`. Unlike the rest of `init`, the runner has a stack that lasts, since it
+// is changed and removed later.
 import { laneError } from "../../../lanes/errors";
-import { release } from "../../../lanes/lifecycle/release";
-import type { LaneId } from "../../../lanes/names";
-import { changeLease } from "../../../lanes/record/lease";
 import { RECORD } from "../../../lanes/record/objects";
-import { observeLane } from "../../../lanes/state/observe";
-import { waitsInQueue } from "../../../lanes/state/started";
 import { epochSeconds } from "../../../util/clock";
 import { builtFile, TOOL_VERSION } from "../../../util/package";
 import { withScratch } from "../../../util/scratch";
@@ -17,13 +12,11 @@ import { addMissing, announce, explainDenial, UPDATE_SECONDS } from "../../proje
 import { missingRoles, setupChangesSchema, type Change } from "../../project/init/changes";
 import { projectOf } from "../../project/lookups";
 import { bindingsOf, stateBucketOf, writesAnyObject } from "../../project/needs";
-import { withOptions, type Session } from "../../session";
+import type { Session } from "../../session";
 import { buildId } from "../bundle/contents";
 import { sendBundle } from "../bundle/pack";
-import { closeWork } from "../close";
-import { findInstallation, jobOf, readInstallation, requireInstallation, runnerId, wake } from "../installation";
+import { jobOf, readInstallation, requireInstallation, runnerId, wake } from "../installation";
 import { runnerStatus, type RunnerStatus } from "../status";
-import { describeWork, WorkStore, type Work } from "../work";
 import {
   EXECUTION_SECONDS,
   hourlyFrom,
@@ -45,7 +38,7 @@ export interface RunnerChoices {
   preview?: boolean;
 }
 
-const openStack = (session: Session): Promise<Stack> =>
+export const openStack = (session: Session): Promise<Stack> =>
   Stack.named(session, runnerId(session), { name: "lanes-runner", main: builtFile("stacks/runner/setup/program.js") });
 
 /** Its bundle and its work go beside the state. */
@@ -58,14 +51,14 @@ export function homeFor(session: Session): string {
 
 /** A workload that could rewrite runner.json, or the work itself, would gain the runner's rights. */
 async function refuseWideGrants(session: Session, vmAccount: string, buckets: string[]): Promise<void> {
-  for (const bucket of buckets) {
-    const wide = bindingsOf(vmAccount, await projectOf(session).bucketBindings(bucket)).find(writesAnyObject);
+  const project = projectOf(session);
+  for (const bucket of [...buckets, undefined]) {
+    const bindings = await (bucket ? project.bucketBindings(bucket) : project.bindings());
+    const wide = bindingsOf(vmAccount, bindings).find(writesAnyObject);
     if (!wide) continue;
     const advice = bucket === session.site.bucket ? "Run `lanes init --upgrade --runner`." : "Revoke that first.";
-    throw laneError(
-      "invalid_settings",
-      `No runner was made: the VMs' account has ${wide.role} on all of ${bucket}. ${advice}`,
-    );
+    const problem = `the VMs' account has ${wide.role} on all of ${bucket ?? "the project"}`;
+    throw laneError("invalid_settings", `The runner was not made or changed: ${problem}. ${advice}`);
   }
 }
 
@@ -140,53 +133,4 @@ export async function updateRunner(session: Session): Promise<RunnerStatus> {
   const vmAccount = before && (session.options.serviceAccount ?? before);
   await installRunner(session, { region: String(job.split("/")[3]), grants, vmAccount }).catch(explainDenial(session));
   return runnerStatus(session);
-}
-
-export interface RunnerRemoval {
-  ok: true;
-  /** False if there was none. */
-  removed: boolean;
-  /** The work that --force has ended. */
-  abandoned: string[];
-  note: string;
-}
-
-/** A request in Compute Engine's queue would otherwise start a workload that has been reported as given up. */
-async function withdrawRequest(session: Session, lane: LaneId): Promise<void> {
-  const { current } = await observeLane(session, lane);
-  if (current && waitsInQueue(current)) await release(session, lane, current.attemptId, session.options);
-  // Its launcher was an execution, and those are gone.
-  await changeLease(session.cloud.bucket, lane, ({ queued }) => (queued ? { queued: null } : undefined));
-}
-
-/** Live VMs are left to save and end by themselves. */
-export async function removeRunner(session: Session): Promise<RunnerRemoval> {
-  const installation = await findInstallation(session);
-  if (!installation) return { ok: true, removed: false, abandoned: [], note: "There was no runner." };
-  const store = new WorkStore(session, installation.home);
-  const names = (open: Work[]): string[] => open.map(({ submission }) => describeWork(submission));
-  const waiting = names(await store.readAllOpen());
-  if (waiting.length > 0 && !session.options.force) {
-    const note = `The runner still has ${waiting.join(", ")}. Wait for that or cancel it, or pass --force to leave it with nothing to retry or advance it.`;
-    throw laneError("runner_busy", note, { fields: { work: waiting } });
-  }
-  // This comes first, so that nothing is submitted to a runner that is half gone.
-  await RECORD.runner.write(session.cloud.bucket, undefined, { ...installation, removed: true });
-  const own = withOptions(session, { stateBackend: installation.stateBackend });
-  await withScratch(async () =>
-    (await openStack(own)).destroy({ GOOGLE_PROJECT: session.site.project }, { refreshes: true }),
-  );
-  await jobOf(session, installation.job).delete();
-  const open = await store.readAllOpen();
-  const end = {
-    reason: "runner_absent",
-    note: "The runner was removed before it had launched the lane.",
-    tornDown: false,
-  };
-  for (const work of open) {
-    for (const { lane } of work.submission.plan.lanes) await withdrawRequest(session, lane);
-    await closeWork(session, store, work, () => end);
-  }
-  const note = "Nothing sweeps the project now, unless you schedule `lanes audit --delete`.";
-  return { ok: true, removed: !installation.removed, abandoned: names(open), note };
 }

@@ -4,6 +4,7 @@ import { basename, join } from "node:path";
 import { expect } from "chai";
 import { connect } from "../../../lanes/context";
 import { RECORD } from "../../../lanes/record/objects";
+import { projectOf } from "../../../stacks/project/lookups";
 import { officialToolchain } from "../../../stacks/runner/bundle/official";
 import { jobOf } from "../../../stacks/runner/installation";
 import { atRest, SECRET, submit } from "../../support/runner";
@@ -72,35 +73,44 @@ describe("the runner's set-up", () => {
     },
   );
 
-  scenario("update mends an older version, a paused schedule and a deleted job", async (rig) => {
-    await rig.succeeds("init --runner");
-    const context = connect(rig.session, SITE, "eps");
-    const { bucket, credentials } = context.cloud;
-    const installation = await RECORD.runner.read(bucket);
-    const statusOf = async () => (await rig.lanes("runner status")).json.status;
+  scenario(
+    "update mends an older version, a paused schedule and a deleted job, unless VMs may write its work",
+    async (rig) => {
+      await rig.succeeds("init --runner");
+      const context = connect(rig.session, SITE, "eps");
+      const { bucket, credentials } = context.cloud;
+      const installation = await RECORD.runner.read(bucket);
+      const statusOf = async () => (await rig.lanes("runner status")).json.status;
 
-    await RECORD.runner.write(bucket, undefined, { ...installation, version: "0.0.9" });
-    expect(await statusOf()).to.equal("outdated");
-    expect((await rig.launch("--issue 7 --detach", "true")).json).to.include({ reason: "runner_outdated" });
-    await credentials.send({
-      method: "POST",
-      url: `${rig.address.url}/cloudscheduler/v1/${installation.job}:pause`,
-      json: {},
-    });
-    expect(await statusOf()).to.equal("failing");
-    rig.write("lanes.yaml", `${readFileSync(join(rig.cwd, "lanes.yaml"), "utf8")}labels: {team: vision}\n`);
-    expect(await rig.succeeds("runner update")).to.include({ status: "ready", version: "0.1.0" });
-    expect(rig.events("job").map(({ generation }) => generation)).to.deep.equal(["1", "2"]);
+      await RECORD.runner.write(bucket, undefined, { ...installation, version: "0.0.9" });
+      expect(await statusOf()).to.equal("outdated");
+      expect((await rig.launch("--issue 7 --detach", "true")).json).to.include({ reason: "runner_outdated" });
+      await credentials.send({
+        method: "POST",
+        url: `${rig.address.url}/cloudscheduler/v1/${installation.job}:pause`,
+        json: {},
+      });
+      expect(await statusOf()).to.equal("failing");
+      rig.write("lanes.yaml", `${readFileSync(join(rig.cwd, "lanes.yaml"), "utf8")}labels: {team: vision}\n`);
+      expect(await rig.succeeds("runner update")).to.include({ status: "ready", version: "0.1.0" });
+      expect(rig.events("job").map(({ generation }) => generation)).to.deep.equal(["1", "2"]);
 
-    await atRest(rig);
-    await jobOf(context, installation.job).delete();
-    expect(await statusOf()).to.equal("absent");
-    expect(await rig.succeeds("runner update")).to.include({ status: "ready" });
-    await rig.fault("tick");
-    await atRest(rig);
-    expect(rig.events("execution-end").at(-1)).to.include({ failure: null });
-    expect(rig.events("execution").at(-1)).to.include({ by: "schedule" });
-  });
+      await atRest(rig);
+      await jobOf(context, installation.job).delete();
+      expect(await statusOf()).to.equal("absent");
+      expect(await rig.succeeds("runner update")).to.include({ status: "ready" });
+      await rig.fault("tick");
+      await atRest(rig);
+      expect(rig.events("execution-end").at(-1)).to.include({ failure: null });
+      expect(rig.events("execution").at(-1)).to.include({ by: "schedule" });
+
+      const state = "lanes-sandbox-lanes-state";
+      const policy = await projectOf(context).bucketPolicy(state);
+      const wide = { role: "roles/storage.objectUser", members: [`serviceAccount:${installation.vmAccount}`] };
+      await projectOf(context).setBucketPolicy(state, { ...policy, bindings: [...policy.bindings, wide] });
+      expect((await rig.lanes("runner update")).json.note).to.include(`roles/storage.objectUser on all of ${state}`);
+    },
+  );
 
   scenario(
     "the sandbox's own runner can be updated and removed, and a new one needs a bucket as its backend",
