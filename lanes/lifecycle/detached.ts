@@ -17,11 +17,10 @@ export async function endDetached(context: Context, lane: LaneId, revision: stri
   const { cloud } = context;
   const found = await RECORD.detached.readWithGeneration(cloud.bucket, lane);
   if (found?.value.revision !== revision || found.value.ended) return;
-  const view = end && (await observeLane(context, lane));
-  const withMark = view && { ...view, detached: found.value };
-  if (!end || !withMark || !(detachedState(withMark) ?? showsEarlierAttempt(withMark)))
+  const view = end && { ...(await observeLane(context, lane)), detached: found.value };
+  if (!end || !view || !(detachedState(view) ?? showsEarlierAttempt(view)))
     return RECORD.detached.delete(cloud.bucket, lane, found.generation);
-  const ended = { ...found.value, after: latestAttempts(withMark.lease), ended: { ...end, at: epochSeconds() } };
+  const ended = { ...found.value, after: latestAttempts(view.lease), ended: { ...end, at: epochSeconds() } };
   await RECORD.detached.write(cloud.bucket, lane, ended, found.generation);
 }
 

@@ -10,16 +10,18 @@ import { launchId, WorkStore, type Submission, type Work } from "./work";
 /** By a lane's name in its plan, why it gets no further attempt. */
 export type EndOf = (name: string) => DetachedEnd | undefined;
 
-export async function releaseLanes(context: Context, { plan, revision }: Submission, endOf?: EndOf): Promise<void> {
+/** Ends the marks of its lanes, and deletes its secrets. */
+export async function discardSubmission(context: Context, submission: Submission, endOf?: EndOf): Promise<void> {
+  const { plan, revision } = submission;
   const limit = pLimit(PARALLEL_LANES);
   await Promise.all(plan.lanes.map(({ name, lane }) => limit(endDetached, context, lane, revision, endOf?.(name))));
+  await deleteSecrets(context, submission);
 }
 
 /** The work stays open until the last step, so whoever finds it open after a crash can close it again. */
 export async function closeWork(context: Context, store: WorkStore, work: Work, endOf?: EndOf): Promise<void> {
   const { submission } = work;
-  await releaseLanes(context, submission, endOf);
-  await deleteSecrets(context, submission);
+  await discardSubmission(context, submission, endOf);
   // A single launch is found through its lane, so nothing would read it again.
   if (submission.kind === "plan") await store.writeEnded(submission);
   await store.delete(work);

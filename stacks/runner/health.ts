@@ -61,10 +61,10 @@ export async function checkHealth(context: Context, installation: Installation |
   return { ...found, problem: { code: "runner_absent", note: `The runner's Cloud Run job is gone. ${UPDATE}` } };
 }
 
-/** For a report on something else, which a failed lookup here must not prevent. */
-export async function runnerProblem(context: Context): Promise<RunnerProblem | undefined> {
+/** For a report on something else, which a failed lookup here must not prevent. `known` saves reading runner.json. */
+export async function runnerProblem(context: Context, known?: Installation): Promise<RunnerProblem | undefined> {
   try {
-    return (await checkHealth(context, await readInstallation(context))).problem;
+    return (await checkHealth(context, known ?? (await readInstallation(context)))).problem;
   } catch (error) {
     if (!(error instanceof CloudError)) throw error;
     return { code: "runner_unknown", note: `Whether the runner works is not known. ${error.message}` };

@@ -53,3 +53,9 @@ export async function wake(context: Context, { job }: Pick<Installation, "job">)
     context.warn(note, "runner_not_woken");
   }
 }
+
+/** For a command that has not read runner.json yet. */
+export async function wakeIfInstalled(context: Context): Promise<void> {
+  const installation = await readInstallation(context);
+  if (installation) await wake(context, installation);
+}

@@ -11,7 +11,7 @@ import { PlanReader, withReruns } from "../plan/state";
 import type { Session } from "../session";
 import { closeWork } from "./close";
 import { runnerProblem } from "./health";
-import { readInstallation, wake } from "./installation";
+import { wakeIfInstalled } from "./installation";
 import { describeWork, planOf, type Submission, type Work, type WorkStore } from "./work";
 
 function noteOf({ plan }: Submission, { status, gates }: PlanResult, isOpen: boolean): string | null {
@@ -59,8 +59,7 @@ export async function decideSubmitted(
     await decideGate(session, planOf(work.submission), lane, decision, note);
   } finally {
     // Of a matrix, some gates may have been decided before another was refused.
-    const installation = work.isOpen && (await readInstallation(session));
-    if (installation) await wake(warningOnce(session, warnings), installation);
+    if (work.isOpen) await wakeIfInstalled(warningOnce(session, warnings));
   }
   const result = await submittedStatus(session, store, work);
   return { ...result, warnings: [...warnings, ...result.warnings] };

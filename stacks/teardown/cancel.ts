@@ -18,7 +18,7 @@ import { andInAnyCase, LaneError } from "../../util/errors";
 import { backoff, Deadline, pause, pollUntil } from "../../util/waiting";
 import { warningOnce, type Warning } from "../../util/warnings";
 import { closeLaunch } from "../runner/close";
-import { readInstallation, wake } from "../runner/installation";
+import { wakeIfInstalled } from "../runner/installation";
 import type { Session } from "../session";
 import { exists, unknownTargetError } from "../target";
 import { endAttempt, tearDownLatest, withoutAttempt, type TeardownResult, type TeardownTarget } from "./end-attempt";
@@ -181,8 +181,7 @@ function cancelLane(given: Session, target: TeardownTarget): Promise<TeardownRes
         takeFromRunner(session, lane, first, "It was cancelled while it waited for the runner."),
       );
       // The rest of its plan may be waiting for its place, or for it.
-      const installation = first.detached?.plan && !first.detached.ended && (await readInstallation(session));
-      if (installation) await wake(session, installation);
+      if (first.detached?.plan && !first.detached.ended) await wakeIfInstalled(session);
       // The lane's last attempt is not what was cancelled.
       const waited = ["waiting", "ended"].includes(detachedState({ ...view, detached: first.detached }) ?? "");
       return waited ? { ...withoutAttempt(lane, result.pod_name), stack_removed: result.stack_removed } : result;

@@ -14,7 +14,7 @@ import { describeWork, launchId, type WorkStore } from "../work";
 /** A runner of an older version may not know the options that it is given. */
 export async function requireRunner(session: Session): Promise<Installation> {
   const installation = await requireInstallation(session);
-  const problem = await runnerProblem(session);
+  const problem = await runnerProblem(session, installation);
   if (problem?.code === "runner_absent" || problem?.code === "runner_outdated")
     throw laneError(problem.code, `Nothing was submitted. ${problem.note}`);
   if (problem) session.warn(problem.note, problem.code);

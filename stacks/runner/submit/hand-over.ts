@@ -4,7 +4,6 @@ import { isDeepStrictEqual } from "node:util";
 import { despiteInterruption } from "../../../lanes/context";
 import { laneError } from "../../../lanes/errors";
 import type { Marks } from "../../../lanes/lifecycle/cancellation";
-import type { DetachedEnd } from "../../../lanes/lifecycle/detached";
 import type { Installation } from "../../../lanes/record/schemas";
 import type { EarlierTry } from "../../../lanes/request/resolve";
 import { readSecrets } from "../../../lanes/request/secrets";
@@ -13,10 +12,10 @@ import { epochSeconds } from "../../../util/clock";
 import type { Plan } from "../../plan/document";
 import { regionsOf } from "../../project/lookups";
 import type { Session } from "../../session";
-import { releaseLanes } from "../close";
+import { discardSubmission } from "../close";
 import { wake } from "../installation";
 import { markLanes } from "../lane-marks";
-import { deleteSecrets, digestOfSecrets, storeSecrets } from "../secrets";
+import { digestOfSecrets, storeSecrets } from "../secrets";
 import { describeWork, storedPlan, WorkStore, type Submission, type Work } from "../work";
 
 export interface Draft {
@@ -66,11 +65,6 @@ export function isSame(session: Session, { submission }: Draft, standing: Submis
 
 const DROPPED = { reason: "cancelled", note: "It was taken out of its plan before it was launched.", tornDown: true };
 
-async function discard(session: Session, submission: Submission, end?: DetachedEnd): Promise<void> {
-  await releaseLanes(session, submission, () => end);
-  await deleteSecrets(session, submission);
-}
-
 /**
  * Makes the draft the open work, in place of `earlier`, and starts the runner. False if the same was submitted by
  * another command meanwhile.
@@ -97,11 +91,11 @@ export async function handOver(
       : (await new WorkStore(afterwards, installation.home).readOpen(submission.plan))?.submission;
   if (standing?.revision === submission.revision) {
     await wake(afterwards, installation);
-    if (earlier?.isOpen) await discard(afterwards, earlier.submission, DROPPED);
+    if (earlier?.isOpen) await discardSubmission(afterwards, earlier.submission, () => DROPPED);
     return true;
   }
   if (standing) await markLanes(afterwards, standing);
-  await discard(afterwards, submission);
+  await discardSubmission(afterwards, submission);
   if (writing.status === "rejected") throw writing.reason;
   if (standing && isSame(session, drafted, standing)) return false;
   const note = `Nothing was submitted: ${describeWork(submission)} changed at the same moment. Run the command again.`;
