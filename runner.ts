@@ -57,7 +57,7 @@ async function main(): Promise<boolean> {
 
 // A download that was begun in case of need must not keep the execution up.
 main().then(
-  (isWell) => process.exit(isWell ? 0 : 1),
+  (succeeded) => process.exit(succeeded ? 0 : 1),
   (error: Error) => {
     console.error(`The runner failed: ${asLaneError(error)?.message ?? error.stack}`);
     process.exit(1);

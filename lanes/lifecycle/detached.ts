@@ -1,4 +1,4 @@
-// Takes a lane out of the runner's hands, as its reports see it.
+// Changes a lane's object in `detached/`, so that reports stop saying that the runner will launch it.
 import { epochSeconds } from "../../util/clock";
 import type { Context } from "../context";
 import type { LaneId } from "../names";
@@ -10,7 +10,7 @@ import { observeLane } from "../state/observe";
 export type DetachedEnd = Omit<NonNullable<Detached["ended"]>, "at">;
 
 /**
- * A lane that still waits for an attempt reports `end` until it has one. For any other, its latest attempt speaks. A later
+ * A lane that still waits for an attempt reports `end` until it has one. Any other reports its latest attempt. A later
  * submission than `revision` is left alone, and so is an end that is there already.
  */
 export async function endDetached(context: Context, lane: LaneId, revision: string, end?: DetachedEnd): Promise<void> {

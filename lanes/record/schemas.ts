@@ -129,7 +129,7 @@ export const detachedSchema = z.object({
   machineType: z.string(),
   retries: z.number(),
   needs: z.array(z.string()),
-  /** The lane's latest attempts when this was written. They are not the answer to it. */
+  /** The lane's latest attempts when this was written. Their verdicts are about earlier launches. */
   after: z.array(attemptId),
   /** Why no further attempt will come, if no attempt's verdict says so. */
   ended: z.object({ reason: z.string(), note: z.string(), at: z.number(), tornDown: z.boolean() }).nullable(),

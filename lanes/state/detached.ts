@@ -12,17 +12,17 @@ export type DetachedView = Pick<LaneView, "lease" | "current" | "detached">;
 export const latestAttempts = (lease: Lease | undefined): string[] =>
   [lease?.attemptId, lease?.previousAttemptId].flatMap((attemptId) => attemptId ?? []);
 
-/** Nothing when the lane's latest attempt speaks for it. */
+/** Nothing when reports should simply show the lane's latest attempt. */
 export function detachedState({ current, detached }: DetachedView): "waiting" | "retrying" | "ended" | undefined {
   const verdict = current && classify(current);
   if (!detached || (verdict && !isFinal(verdict))) return undefined;
-  const isAnswered = current && verdict?.stage === "ended" && !detached.after.includes(current.attemptId);
-  if (detached.ended) return isAnswered ? undefined : "ended";
-  if (!isAnswered) return "waiting";
+  const hasOwnVerdict = current && verdict?.stage === "ended" && !detached.after.includes(current.attemptId);
+  if (detached.ended) return hasOwnVerdict ? undefined : "ended";
+  if (!hasOwnVerdict) return "waiting";
   return detached.retries > 0 && isRetried(verdict.reason) ? "retrying" : undefined;
 }
 
-/** Whether the lane's latest attempt is from before the submission, and so is not the answer to it. */
+/** Whether the lane's latest attempt was launched before the submission, so that its verdict is about another launch. */
 export const showsEarlierAttempt = ({ current, detached }: DetachedView): boolean =>
   current !== undefined && detached?.after.includes(current.attemptId) === true;
 

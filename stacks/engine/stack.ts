@@ -48,12 +48,12 @@ export interface Program {
   main: string;
 }
 
-interface Reading {
+interface UpdateOptions {
   /** Read each resource from the cloud first, for a stack whose resources may have been changed by hand. */
   refreshes?: boolean;
 }
 
-const updateFlags = ({ refreshes }: Reading): string[] => [
+const updateFlags = ({ refreshes }: UpdateOptions): string[] => [
   "--yes",
   "--skip-preview",
   ...(refreshes ? ["--refresh"] : []),
@@ -223,9 +223,9 @@ export class Stack {
   }
 
   /** `signal` carries its time limit. */
-  async up(signal: AbortSignal, env: Environment, reading: Reading = {}): Promise<EngineRun> {
+  async up(signal: AbortSignal, env: Environment, options: UpdateOptions = {}): Promise<EngineRun> {
     const limits = { seconds: Infinity, signal, env: { ...env, [IF_LIVE_VARIABLE]: "leave" } };
-    const update = (): Promise<EngineRun> => this.run(["up", ...updateFlags(reading)], limits, Infinity);
+    const update = (): Promise<EngineRun> => this.run(["up", ...updateFlags(options)], limits, Infinity);
     // The state is read beside the update, to take no time. An operation that was pending before an update stays so.
     const [first, hadPending] = await Promise.all([update(), this.mayHavePendingOperations && this.isPending()]);
     let result = first;
@@ -254,10 +254,10 @@ export class Stack {
       );
   }
 
-  async destroy(env: Environment, reading: Reading = {}): Promise<boolean> {
+  async destroy(env: Environment, options: UpdateOptions = {}): Promise<boolean> {
     const limits = { seconds: DESTROY_SECONDS, env: { ...env, [IF_LIVE_VARIABLE]: "refuse" } };
     const destroy = (): Promise<EngineRun> =>
-      this.run(["destroy", ...updateFlags(reading), "--remove"], limits, LOCK_SECONDS_FOR_DESTROY);
+      this.run(["destroy", ...updateFlags(options), "--remove"], limits, LOCK_SECONDS_FOR_DESTROY);
     let result = await destroy();
     if (!result.ok && stackWasRemoved(result.output)) result = await destroy();
     if (result.ok || stackIsMissing(result.output)) return result.ok;

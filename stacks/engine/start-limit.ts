@@ -9,7 +9,7 @@ export class StartLimit {
 
   /**
    * A turn ends after `turnSeconds` at the latest, since an engine that takes longer is most likely waiting for something.
-   * Where memory is shorter than time, `lastsToEnd` makes a turn last as long as its engine.
+   * With `lastsToEnd`, a turn lasts until its engine exits, which limits how many engines are in memory.
    */
   constructor(
     count: number,

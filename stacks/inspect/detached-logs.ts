@@ -17,7 +17,7 @@ import { logs, type LogOptions } from "./logs";
 
 const OUTAGE_SECONDS = 300;
 
-/** The attempt that answers the submission, unless its log has been printed, or it has no VM yet. */
+/** The attempt that the runner launched for the submission, unless its log has been printed, or it has no VM yet. */
 function nextAttempt(view: LaneView, printed: string[]): string | undefined {
   const { current } = view;
   if (!exists(current) || printed.includes(current.attemptId)) return undefined;

@@ -39,7 +39,7 @@ export type PollResult = Pick<
   /** Set while a launch waits, for capacity or for the runner. */
   queued_since?: string;
   waits_for?: "capacity" | "runner";
-  /** Set while the answer to a submission is still to come, which may be another attempt's verdict than this one's. */
+  /** Set while a submitted launch has no final verdict. That verdict may come from a later attempt than this one. */
   detached?: boolean;
   /** The object of the record that keeps the lane from having a verdict. */
   damaged_object?: string;

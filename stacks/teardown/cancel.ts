@@ -180,7 +180,7 @@ function cancelLane(given: Session, target: TeardownTarget): Promise<TeardownRes
       const result = await andInAnyCase(ending, () =>
         takeFromRunner(session, lane, first, "It was cancelled while it waited for the runner."),
       );
-      // The rest of its plan may be waiting for its place, or for it.
+      // Other lanes of its plan may need this one, or wait for its slot under maxParallel.
       if (first.detached?.plan && !first.detached.ended) await wakeIfInstalled(session);
       // The lane's last attempt is not what was cancelled.
       const waited = ["waiting", "ended"].includes(detachedState({ ...view, detached: first.detached }) ?? "");

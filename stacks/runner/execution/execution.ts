@@ -12,8 +12,8 @@ import type { Session } from "../../session";
 import { jobOf, openHome } from "../installation";
 import { WorkStore } from "../work";
 import type { JobSettings } from "./settings";
-import { Task, type Outlook } from "./task";
-import { tidy } from "./tidy";
+import { WorkDriver, type StepResult } from "./work-driver";
+import { sweepProject } from "./sweep";
 
 /** The share of Cloud Run's time limit after which the next execution takes over. */
 const HANDOVER_AT = 0.9;
@@ -22,13 +22,13 @@ const SWEEP_SECONDS = 3_600;
 const OUTAGE_SECONDS = 120;
 const PAUSE_SECONDS = { ending: 1, usual: 4 };
 
-const AT_REST: Outlook = { stays: false, isEnding: false, isTroubled: false };
+const IDLE: StepResult = { mustStayUp: false, isEnding: false, keepsFailing: false };
 const keyOf = ({ issue, name }: PlanId): string => `${name} of issue ${issue}`;
 
 export class Execution {
   private readonly store: WorkStore;
   private readonly lease: ExpiringLease;
-  private readonly tasks = new Map<string, Task>();
+  private readonly drivers = new Map<string, WorkDriver>();
   /** By work, how long its lookups may go on failing. */
   private readonly outages = new Map<string, Deadline>();
   private readonly timeLeft: Deadline;
@@ -78,28 +78,29 @@ export class Execution {
     }
   }
 
-  private async taskFor(id: PlanId, generation: string): Promise<Task | undefined> {
-    const known = this.tasks.get(keyOf(id));
+  private async driverFor(id: PlanId, generation: string): Promise<WorkDriver | undefined> {
+    const known = this.drivers.get(keyOf(id));
     if (known?.work.generation === generation && !known.needsRestart) return known;
     await this.drop(keyOf(id));
     const work = await this.store.readOpen(id);
-    const task = work && new Task(this.session, this.store, work, await this.store.readProgress(work.submission));
-    if (task) this.tasks.set(keyOf(id), task);
-    return task;
+    const driver =
+      work && new WorkDriver(this.session, this.store, work, await this.store.readProgress(work.submission));
+    if (driver) this.drivers.set(keyOf(id), driver);
+    return driver;
   }
 
   private async drop(key: string): Promise<void> {
-    await this.tasks.get(key)?.end({ isTakenOver: false, saves: false });
-    this.tasks.delete(key);
+    await this.drivers.get(key)?.end({ isTakenOver: false, saves: false });
+    this.drivers.delete(key);
   }
 
   /** What goes wrong with one piece of work does not hold up the others. */
-  private async advance(id: PlanId, generation: string): Promise<Outlook> {
+  private async advance(id: PlanId, generation: string): Promise<StepResult> {
     const key = keyOf(id);
     try {
-      const outlook = await (await this.taskFor(id, generation))?.step(() => this.lease.isHeld);
+      const result = await (await this.driverFor(id, generation))?.step(() => this.lease.isHeld);
       this.outages.delete(key);
-      return outlook ?? AT_REST;
+      return result ?? IDLE;
     } catch (error) {
       const known = asLaneError(error);
       const outage =
@@ -107,24 +108,24 @@ export class Execution {
         new Deadline(known?.details.fields?.retryable && !(error instanceof DamagedError) ? OUTAGE_SECONDS : 0);
       if (!this.outages.has(key)) this.session.warn(`${key}: ${known?.message ?? (error as Error).stack}`);
       this.outages.set(key, outage);
-      const isBusy = Boolean(this.tasks.get(key)?.underWay.length);
-      return { ...AT_REST, stays: isBusy || !outage.passed(), isTroubled: true };
+      const isBusy = Boolean(this.drivers.get(key)?.underWay.length);
+      return { ...IDLE, mustStayUp: isBusy || !outage.passed(), keepsFailing: true };
     }
   }
 
-  private async look(): Promise<Outlook[]> {
+  private async look(): Promise<StepResult[]> {
     const open = await this.store.listOpen();
-    const gone = [...this.tasks.keys()].filter((key) => !open.some(({ id }) => keyOf(id) === key));
+    const gone = [...this.drivers.keys()].filter((key) => !open.some(({ id }) => keyOf(id) === key));
     await Promise.all(gone.map((key) => this.drop(key)));
-    const outlooks = await Promise.all(open.map(({ id, generation }) => this.advance(id, generation)));
+    const results = await Promise.all(open.map(({ id, generation }) => this.advance(id, generation)));
     this.lease.looks++;
-    return outlooks;
+    return results;
   }
 
   /** It runs beside the work. If it keeps failing, `lanes list` says that no sweep has run. */
   private startSweep(): void {
     this.nextSweep.reset(SWEEP_SECONDS);
-    this.sweep ??= tidy(this.session, this.store)
+    this.sweep ??= sweepProject(this.session, this.store)
       .catch(ignoreAbort(this.session.signal))
       .catch((error: Error) => this.session.warn(`The sweep failed: ${asLaneError(error)?.message ?? error.stack}`))
       .then(() => {
@@ -137,22 +138,22 @@ export class Execution {
     return (await this.session.cloud.bucket.version(RECORD.runner.path()))?.generation;
   }
 
-  private async work(): Promise<"rested" | "troubled" | "handOver"> {
+  private async work(): Promise<"idle" | "failed" | "handOver"> {
     const { session, lease } = this;
     const installed = await this.installedVersion();
     if (lease.other) await this.clearLocksOf(lease.other.hostname);
     for (;;) {
       const wasSwept = this.hasSwept && !this.sweep;
-      const outlooks = await this.look();
-      const any = (key: keyof Outlook): boolean => outlooks.some((outlook) => outlook[key]);
+      const results = await this.look();
+      const any = (key: keyof StepResult): boolean => results.some((result) => result[key]);
       if (!lease.isHeld) throw new Error("This execution's lease ran out, so another may have its work.");
-      if (!any("stays") && wasSwept) return any("isTroubled") ? "troubled" : "rested";
-      if ((!any("stays") && !this.hasSwept) || this.nextSweep.passed()) this.startSweep();
+      if (!any("mustStayUp") && wasSwept) return any("keepsFailing") ? "failed" : "idle";
+      if ((!any("mustStayUp") && !this.hasSwept) || this.nextSweep.passed()) this.startSweep();
       // A failure is reported by the launch that needs it.
       if (any("isEnding")) void Promise.allSettled([session.findToolchain()]);
       if (this.timeLeft.passed() || (await this.installedVersion()) !== installed) return "handOver";
-      const underWay = [...this.tasks.values()].flatMap((task) => task.underWay);
-      const seconds = !any("stays") && !this.sweep ? 0 : PAUSE_SECONDS[any("isEnding") ? "ending" : "usual"];
+      const underWay = [...this.drivers.values()].flatMap((driver) => driver.underWay);
+      const seconds = !any("mustStayUp") && !this.sweep ? 0 : PAUSE_SECONDS[any("isEnding") ? "ending" : "usual"];
       await waitForAny(
         [...underWay, ...(this.sweep ? [this.sweep] : [])],
         Math.min(seconds, this.timeLeft.left()),
@@ -168,13 +169,15 @@ export class Execution {
     if (!(await this.acquire())) return true;
     const ending = await this.work().finally(async () => {
       stop.abort();
-      const ends = [...this.tasks.values()].map((task) => task.end({ isTakenOver: true, saves: this.lease.isHeld }));
+      const ends = [...this.drivers.values()].map((driver) =>
+        driver.end({ isTakenOver: true, saves: this.lease.isHeld }),
+      );
       await Promise.all([...ends, this.sweep]).finally(() => this.lease.release());
     });
     if (ending === "handOver") {
       session.say("Handing over to a new execution.");
       await jobOf(despiteInterruption(session), settings.job).run();
     }
-    return ending !== "troubled";
+    return ending !== "failed";
   }
 }

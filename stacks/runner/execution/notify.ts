@@ -1,4 +1,4 @@
-// --notify for what no guest reports: a launch that was given up, a VM that went without a word, and the end of a plan.
+// --notify for what no guest reports: a launch that was given up, a VM that ended without reporting, and the end of a plan.
 import { CloudError, send } from "../../../cloud/http";
 import { stackName } from "../../../lanes/names";
 import { recordUrl } from "../../../lanes/record/objects";

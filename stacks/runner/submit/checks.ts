@@ -24,7 +24,7 @@ export async function requireRunner(session: Session): Promise<Installation> {
 }
 
 /** The runner has one backend, and its grants name one account and one prefix. */
-export function checkServes(session: Session, installation: Installation, options: Options): void {
+export function checkSettingsMatch(session: Session, installation: Installation, options: Options): void {
   const { stateBackend, grants, vmAccount, namePrefix } = installation;
   const pairs = [
     ["stateBackend", backendOf(session), stateBackend],

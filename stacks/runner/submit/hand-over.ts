@@ -47,18 +47,18 @@ export function draft(session: Session, plan: Plan, { marks, ...parts }: Parts):
 }
 
 /** Where in a file, or in which flag, a value stood does not count. */
-const meaningOf = ({ plan: { maxParallel, maxCost, lanes }, owner }: Submission): unknown => [
+const comparedParts = ({ plan: { maxParallel, maxCost, lanes }, owner }: Submission): unknown => [
   [owner, maxParallel, maxCost],
   lanes.map(({ name, needs, given }) => [name, needs, given]),
 ];
 
-/** The lanes that have finished since `standing` was submitted are not frozen again, and so are not compared. */
-export function isSame(session: Session, { submission }: Draft, standing: Submission): boolean {
+/** The lanes that have finished since `stored` was submitted are not frozen again, and so are not compared. */
+export function isSame(session: Session, { submission }: Draft, stored: Submission): boolean {
   const hasSameSecrets = (): boolean =>
-    digestOfSecrets(standing.revision, readSecrets(standing.secrets, session)) === standing.secretsDigest;
+    digestOfSecrets(stored.revision, readSecrets(stored.secrets, session)) === stored.secretsDigest;
   return (
-    isDeepStrictEqual(meaningOf(submission), meaningOf(standing)) &&
-    Object.entries(submission.frozen).every(([name, frozen]) => isDeepStrictEqual(frozen, standing.frozen[name])) &&
+    isDeepStrictEqual(comparedParts(submission), comparedParts(stored)) &&
+    Object.entries(submission.frozen).every(([name, frozen]) => isDeepStrictEqual(frozen, stored.frozen[name])) &&
     hasSameSecrets()
   );
 }
@@ -85,19 +85,19 @@ export async function handOver(
   ]);
   const afterwards = despiteInterruption(session);
   // A write whose answer was lost may have succeeded.
-  const standing =
+  const stored =
     writing.status === "fulfilled" && writing.value
       ? submission
       : (await new WorkStore(afterwards, installation.home).readOpen(submission.plan))?.submission;
-  if (standing?.revision === submission.revision) {
+  if (stored?.revision === submission.revision) {
     await wake(afterwards, installation);
     if (earlier?.isOpen) await discardSubmission(afterwards, earlier.submission, () => DROPPED);
     return true;
   }
-  if (standing) await markLanes(afterwards, standing);
+  if (stored) await markLanes(afterwards, stored);
   await discardSubmission(afterwards, submission);
   if (writing.status === "rejected") throw writing.reason;
-  if (standing && isSame(session, drafted, standing)) return false;
+  if (stored && isSame(session, drafted, stored)) return false;
   const note = `Nothing was submitted: ${describeWork(submission)} changed at the same moment. Run the command again.`;
   throw laneError("lane_contended", note);
 }

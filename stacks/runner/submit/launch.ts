@@ -24,7 +24,7 @@ import type { Plan } from "../../plan/document";
 import { withOptions, type Session } from "../../session";
 import { wake } from "../installation";
 import { launchId, planOf, WorkStore, type Work } from "../work";
-import { checkLaneIsFree, checkServes, requireRunner } from "./checks";
+import { checkLaneIsFree, checkSettingsMatch, requireRunner } from "./checks";
 import { draft, handOver } from "./hand-over";
 
 export interface DetachedLaunch {
@@ -114,7 +114,7 @@ function planFor(session: Session, { lane, options }: LaunchRequest, requestId: 
 async function submit(session: Session, lane: LaneId): Promise<Omit<DetachedLaunch, "warnings">> {
   const marks = await marksBeforeLaunch(session, lane);
   const installation = await requireRunner(session);
-  checkServes(session, installation, session.options);
+  checkSettingsMatch(session, installation, session.options);
   const store = new WorkStore(session, installation.home);
   await checkLaneIsFree(session, store, launchId(lane), lane);
   const asked = { ...(await resolveRequest(session, lane, session.options, { origins: session.origins })), marks };

@@ -23,7 +23,7 @@ import { wake } from "../installation";
 import { mayBeLaunched } from "../lane-marks";
 import { submittedStatus } from "../submitted-plan";
 import { describeWork, WorkStore, type Work } from "../work";
-import { checkLaneIsFree, checkServes, requireRunner } from "./checks";
+import { checkLaneIsFree, checkSettingsMatch, requireRunner } from "./checks";
 import { draft, handOver, isSame } from "./hand-over";
 
 export type DetachedPlan = PlanResult & {
@@ -54,7 +54,8 @@ async function freeze(session: Session, lanes: PlanLane[]): Promise<Record<strin
   return Object.fromEntries(lanes.map(({ name, group }) => [name, byGroup.get(group) as EarlierTry]));
 }
 
-/** The runner would refuse the lane too, but with nobody there to hear it. It withdraws a queued request by itself. */
+/** The runner would refuse the lane too, but only after this command has exited. A queued request is no obstacle, since
+ * the runner withdraws it. */
 async function refuseIfBusy(
   session: Session,
   { planned, settings: { options } }: LaneState,
@@ -87,7 +88,7 @@ async function checkPlanIsFree(session: Session, plan: Plan, earlier: Work | und
 async function submit(session: Session, plan: Plan, rerunFailed: boolean): Promise<DetachedPlan> {
   const marks = await marksOf(session, plan);
   const installation = await requireRunner(session);
-  for (const { settings } of plan.lanes) checkServes(session, installation, settings.options);
+  for (const { settings } of plan.lanes) checkSettingsMatch(session, installation, settings.options);
   const store = new WorkStore(session, installation.home);
   const [owner, earlier] = await Promise.all([session.cloud.credentials.principal(), store.find(plan)]);
   await checkPlanIsFree(session, plan, earlier, owner);

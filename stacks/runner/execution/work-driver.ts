@@ -1,4 +1,4 @@
-// One piece of open work, for as long as one execution has it.
+// Advances one submitted launch or plan, for as long as one execution runs.
 import { setMaxListeners } from "node:events";
 import { isDeepStrictEqual } from "node:util";
 import { OWNER_VARIABLE } from "../../../cloud/credentials";
@@ -21,13 +21,13 @@ import { laneNotices, planNotices, sendNotice, type Notice } from "./notify";
 /** After a launch has failed several times for a cause that may pass. */
 const RETRY_SECONDS = 60;
 
-export interface Outlook {
+export interface StepResult {
   /** Something will happen that no guest wakes the runner for. */
-  stays: boolean;
+  mustStayUp: boolean;
   /** A guest is ending, so a launch may be seconds away. */
   isEnding: boolean;
   /** A launch keeps failing for a cause that may pass. */
-  isTroubled: boolean;
+  keepsFailing: boolean;
 }
 
 /** Only a guest that has reported, and that knows the runner's name, can be counted on to wake it. */
@@ -55,7 +55,7 @@ function endOf({ planned, state, tries }: LaneState, { cancelled, refusals }: Pl
   };
 }
 
-export class Task {
+export class WorkDriver {
   private readonly stop = new AbortController();
   private readonly session: Session;
   private readonly plan: Plan;
@@ -65,7 +65,7 @@ export class Task {
   private readonly released = new Set<string>();
   private readonly nextRetry = new Deadline(RETRY_SECONDS);
   private isTakenOver = false;
-  /** Begins at an error in Lanes itself, after which its driver starts nothing. */
+  /** The pause before a restart. It begins at an error in Lanes itself, after which the plan's driver starts nothing. */
   private faulted?: Deadline;
   private lastStates = new Map<string, string>();
 
@@ -115,7 +115,7 @@ export class Task {
     return [...this.driver.work];
   }
 
-  /** Other work may keep the execution up for hours, so after a fault a new task has to try again. */
+  /** Other work may keep the execution up for hours, so after a fault this driver has to be replaced by a new one. */
   get needsRestart(): boolean {
     return this.faulted?.passed() === true && this.driver.work.size === 0;
   }
@@ -181,7 +181,7 @@ export class Task {
   }
 
   /** One look at its lanes. `mayStart` is asked just before anything is started. */
-  async step(mayStart: () => boolean): Promise<Outlook> {
+  async step(mayStart: () => boolean): Promise<StepResult> {
     const { refusals } = this.history;
     const passing = (): string[] => [...refusals].flatMap(([name, { isPassing }]) => (isPassing ? name : []));
     if (passing().length === 0) this.nextRetry.reset(RETRY_SECONDS);
@@ -194,15 +194,15 @@ export class Task {
     await this.releaseEnded(view);
     await this.notify(laneNotices(this.session, this.work.submission, view));
     const status = statusOf(view);
-    const isTroubled = passing().length > 0;
+    const keepsFailing = passing().length > 0;
     const awaitsDecision = status === "gate" && this.work.submission.kind === "plan";
     const hasMore =
       awaitsDecision ||
       view.lanes.some(({ state }) => state === "running") ||
       ["running", "not_started"].includes(status);
-    const stays = !isIdle || isHeldUp || view.lanes.some(needsWatching);
-    if (!hasMore && !stays && !isTroubled && mayStart()) await this.close(view);
-    return { stays, isTroubled, isEnding: view.lanes.some(({ verdict }) => verdict?.stage === "saving") };
+    const mustStayUp = !isIdle || isHeldUp || view.lanes.some(needsWatching);
+    if (!hasMore && !mustStayUp && !keepsFailing && mayStart()) await this.close(view);
+    return { mustStayUp, keepsFailing, isEnding: view.lanes.some(({ verdict }) => verdict?.stage === "saving") };
   }
 
   /** Interrupts what is under way. The records show it to whoever goes on. */

@@ -33,18 +33,18 @@ async function removeAbandoned(session: Session, store: WorkStore): Promise<void
     if (mark?.ended && now - mark.ended.at > REFUSAL_DAYS * 86_400)
       await RECORD.detached.delete(bucket, lane, generation);
     if (!mark || mark.ended || !isAbandoned(mark.revision, mark.since)) continue;
-    // The submission that was cut off may have been meant to replace one that still stands.
-    const standing = open.find(({ submission }) =>
+    // The submission that was cut off may have been meant to replace one that is still open.
+    const current = open.find(({ submission }) =>
       submission.plan.lanes.some((each) => stackName(each.lane) === stackName(lane)),
     );
-    if (standing) await markLanes(session, standing.submission, lane);
+    if (current) await markLanes(session, current.submission, lane);
     const note = "Its submission was cut off, so the runner never had it. Submit it again.";
     await endDetached(session, lane, mark.revision, { reason: "launch_incomplete", note, tornDown: false });
     session.say(`A submission of ${stackName(lane)} was cut off.`);
   }
 }
 
-export async function tidy(session: Session, store: WorkStore): Promise<void> {
+export async function sweepProject(session: Session, store: WorkStore): Promise<void> {
   const { records, note } = await audit(session, DEFAULT_LIMITS, true);
   for (const { kind, name, reason } of records.filter(({ action }) => action === "deleted"))
     session.say(`The sweep deleted the ${kind} ${name}: ${reason}.`);
