@@ -20,7 +20,7 @@ async function listThenCreate(rig: Rig, name: string): Promise<void> {
 }
 
 /** Seconds until the sandbox has accepted the last of `count` inserts. The VMs are then deleted. */
-async function untilInserts(rig: Rig, count: number, work: () => Promise<unknown>): Promise<number> {
+export async function untilInserts(rig: Rig, count: number, work: () => Promise<unknown>): Promise<number> {
   const began = Date.now();
   await work();
   const inserts = rig.events("insert").filter(({ t }) => t >= began);

@@ -8,6 +8,7 @@ import { insert, plan, poll, whole } from "./launch";
 import { longRun } from "./long-run";
 import { manyFiles, millionFiles } from "./many-files";
 import { LATENCY_MS, median, type Benchmark, type Row } from "./measure";
+import { nodesInsert, nodesOff, nodesPoll } from "./nodes";
 import { runnerMemory, runnerRetry, runnerTick } from "./runner";
 import { stageGrowth, stageLarge, stageMany } from "./staging";
 import { fetchLarge, sendLarge } from "./transfer";
@@ -17,6 +18,9 @@ const BENCHMARKS: Record<string, Benchmark> = {
   whole,
   poll,
   plan,
+  "nodes-insert": nodesInsert,
+  "nodes-poll": nodesPoll,
+  "nodes-off": nodesOff,
   "running-fleet": runningFleet,
   "ended-fleet": endedFleet,
   "runner-retry": runnerRetry,

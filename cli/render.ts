@@ -1,5 +1,6 @@
 // Results as a person at a terminal sees them.
 import prettyBytes from "pretty-bytes";
+import { describeMachines } from "../lanes/capacity/machines";
 import { PARTS, type AttemptCost } from "../lanes/state/cost";
 import { describeLeftOut, showSum } from "../lanes/state/left-out";
 import type { Summary } from "../lanes/state/summary";
@@ -11,6 +12,7 @@ import type { DryRunResult } from "../stacks/launch/dry-run";
 import type { LaunchResult } from "../stacks/launch/ladder-walk";
 import type { PlanResult } from "../stacks/plan/report";
 import type { DoctorResult } from "../stacks/project/doctor/doctor";
+import type { GpusResult } from "../stacks/project/gpus";
 import type { RunnerStatus } from "../stacks/runner/status";
 import type { DetachedLaunch } from "../stacks/runner/submit/launch";
 import type { RescueResult } from "../stacks/teardown/rescue";
@@ -72,26 +74,50 @@ export function verdict(result: PollResult | TeardownResult | RescueResult): str
   const missing = (result.missing ?? []).map(({ path, reason }) => line("missing", `${path}: ${reason}`));
   const tail =
     result.log_tail_excerpt && !("stack_removed" in result) ? ["", result.log_tail_excerpt.replaceAll("\r", "\n")] : [];
-  return [facts, ...inputs, ...sentinels, ...missing, ...tail].join("\n");
+  const nodes = (result.nodes ?? []).map(({ node, status, phase, reason, failed_first }) =>
+    line(`node ${node}`, [status, reason ?? phase, failed_first && "the first to fail"].filter(Boolean).join(", ")),
+  );
+  return [facts, ...(nodes.length > 1 ? nodes : []), ...inputs, ...sentinels, ...missing, ...tail].join("\n");
 }
 
 export async function ladder(result: DryRunResult): Promise<string> {
   const rows = result.ladder.map((rung) => [
     rung.machine_type,
-    rung.provisioning_model,
+    rung.reservation ? `reservation ${rung.reservation}` : rung.provisioning_model,
     rung.zone,
     rung.gpu_count,
+    rung.estimated_hourly_usd ?? "unknown",
     rung.hourly_usd ?? "unknown",
     formatDuration(rung.max_run_seconds),
     rung.worst_case_cost_usd ?? "unknown",
   ]);
-  const head = ["machine", "model", "zone", "GPUs", "USD/h at most", "run limit", "worst case, USD"];
+  const head = ["machine", "model", "zone", "GPUs", "USD/h", "USD/h at most", "run limit", "worst case, USD"];
   const short = (source: string): string => source.replace(`${process.cwd()}/`, "");
   const given = result.sources
     .filter(({ source }) => source !== "default")
     .map(({ option, value, source, overrides }) => [option, value, short(source), overrides.map(short).join("\n")]);
   const sources = await table(["option", "value", "from", "in place of"], given);
-  return `${sources}\n${await table(head, rows)}\nNothing was created.`;
+  const nodes =
+    result.node_count > 1 ? `The GPUs are for each node, and the prices for all ${result.node_count}. ` : "";
+  return `${sources}\n${await table(head, rows)}\n${nodes}Nothing was created.`;
+}
+
+export async function gpus(result: GpusResult): Promise<string> {
+  const price = (usd: number | null): string => (usd === null ? "unknown" : amount(usd));
+  const rows = result.gpus.flatMap(({ gpu, gpu_mem_gb, machines }) =>
+    machines.map(({ count, machine_type, zones, on_demand, hourly_usd: usd }) => [
+      `${gpu}:${count}`,
+      gpu_mem_gb,
+      machine_type,
+      zones.map((zone) => zone.at(-1)).join(" "),
+      on_demand ? price(usd.on_demand) : "not sold",
+      price(usd.spot),
+      price(usd.flex_start),
+    ]),
+  );
+  const head = ["--gpu", "GB each", "machine", "zones", "on demand", "Spot", "flex-start"];
+  const basis = `The zones are those of ${result.prices_region}. Prices are in USD an hour there, without the disk, as of ${result.prices_as_of}.`;
+  return `${await table(head, rows)}\n${basis}`;
 }
 
 export const launched = (result: LaunchResult | DetachedLaunch): string =>
@@ -105,7 +131,7 @@ export function lanes(result: ListResult): string | Promise<string> {
     lane.phase === "queued" && lane.status === "running" ? "queued" : lane.status,
     withDamage(lane.gate ?? lane.reason ?? lane.progress ?? lane.current_phase, lane.damaged),
     lane.instance_status ?? (lane.status === "running" || lane.note ? "none" : "gone"),
-    lane.machine_type,
+    describeMachines(lane.machine_type, lane.node_count),
     lane.hourly_usd ?? "unknown",
     lane.attempt_id,
     [lane.kept_disk, ...lane.earlier_kept_disks].flatMap((disk) => disk?.expires_at ?? []).join("\n"),
@@ -173,7 +199,7 @@ export async function cost(result: CostResult): Promise<string> {
       ...lane.attempts.map((each) => row(`    ${each.attempt_id}`, withDamage(stateOf(each), each.damaged), each)),
     ]),
   ]);
-  const { usd, usd_in_period, hourly_usd_now, left_out, left_out_now } = result;
+  const { usd, usd_in_period, estimated_hourly_usd_now, left_out, left_out_now } = result;
   const unpricedNow = left_out_now.filter(({ lane }) => lane !== null);
   return [
     await table(["USD", "status", ...PARTS, "total"], [...rows, row("all", "", result)]),
@@ -181,7 +207,7 @@ export async function cost(result: CostResult): Promise<string> {
       ? []
       : [`Of the total, ${dollars(usd_in_period)} falls within the period.`]),
     ...describeLeftOut("The total", left_out),
-    `Estimated from prices of ${result.prices_as_of}. Now spending ${showSum(hourly_usd_now, unpricedNow, dollars).replace("unknown", "an unknown amount")} an hour.`,
+    `Estimated from prices of ${result.prices_as_of}. Now spending ${showSum(estimated_hourly_usd_now, unpricedNow, dollars).replace("unknown", "an unknown amount")} an hour.`,
     ...describeLeftOut("That", left_out_now),
   ].join("\n");
 }

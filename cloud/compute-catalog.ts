@@ -78,6 +78,10 @@ export class ComputeCatalog {
     return find(this.credentials, `${this.endpoint}/${subnet}`, subnetSchema);
   }
 
+  async hasFirewall(rule: string): Promise<boolean> {
+    return (await find(this.credentials, `${this.endpoint}/${rule}`, z.object({}))) !== undefined;
+  }
+
   async heldOnSubnet({ selfLink }: Subnet, permissions: string[]): Promise<string[]> {
     const url = `${this.endpoint}/${selfLink}/testIamPermissions`;
     return (await ask(this.credentials, url, heldSchema, { permissions })).permissions;

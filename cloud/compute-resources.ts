@@ -56,9 +56,30 @@ export const snapshotSchema = z.object({
 });
 export type Snapshot = z.infer<typeof snapshotSchema>;
 
+export const reservationSchema = z.object({
+  name: z.string(),
+  zone: lastSegment,
+  specificReservationRequired: z.boolean().default(false),
+  deploymentType: z.string().optional(),
+  reservationMode: z.string().optional(),
+  resourcePolicies: z.record(z.string(), z.string()).default({}),
+  specificReservation: z.object({
+    count: z.coerce.number(),
+    inUseCount: z.coerce.number().default(0),
+    instanceProperties: z.object({
+      machineType: lastSegment,
+      minCpuPlatform: z.string().optional(),
+      guestAccelerators: z.array(z.object({ acceleratorType: lastSegment, acceleratorCount: z.number() })).default([]),
+      localSsds: z.array(z.object({})).default([]),
+    }),
+  }),
+});
+export type Reservation = z.infer<typeof reservationSchema>;
+
 export const operationSchema = z.object({
   name: z.string(),
   zone: lastSegment.optional(),
+  region: lastSegment.optional(),
   status: z.string(),
   operationType: z.string(),
   targetId: z.string().optional(),

@@ -6,10 +6,12 @@ import {
   instanceSchema,
   metadataSchema,
   operationSchema,
+  reservationSchema,
   snapshotSchema,
   type Disk,
   type Instance,
   type Operation,
+  type Reservation,
   type Snapshot,
 } from "./compute-resources";
 import type { Credentials } from "./credentials";
@@ -50,7 +52,7 @@ export class Compute {
   private readonly base: string;
 
   constructor(
-    endpoint: string,
+    private readonly endpoint: string,
     readonly project: string,
     private readonly credentials: Credentials,
   ) {
@@ -91,8 +93,9 @@ export class Compute {
     throw new PartialListError(problem, parsed.data);
   }
 
-  private readOperation({ zone, name }: Operation): Promise<Operation> {
-    return this.get(`${zone ? `zones/${zone}` : "global"}/operations/${name}`, operationSchema);
+  private readOperation({ zone, region, name }: Operation): Promise<Operation> {
+    const scope = zone ? `zones/${zone}` : region ? `regions/${region}` : "global";
+    return this.get(`${scope}/operations/${name}`, operationSchema);
   }
 
   private until<T>(read: () => Promise<T>, isDone: (value: T) => boolean): Promise<T> {
@@ -130,11 +133,14 @@ export class Compute {
     return this.listAllZones("instances", instanceSchema, filter);
   }
 
-  /** Unlike `listInstances`, it gives what the other zones have when some do not answer, and the error beside it. */
-  async reachableInstances(name: string): Promise<{ vms: Instance[]; partial?: CloudError }> {
-    const named = (vms: Instance[]): Instance[] => vms.filter((vm) => vm.name === name);
+  /**
+   * The VMs whose whole name matches a regular expression. Unlike `listInstances`, it gives what the other zones have
+   * when some do not answer, and the error beside it.
+   */
+  async reachableInstances(pattern: string): Promise<{ vms: Instance[]; partial?: CloudError }> {
+    const named = (vms: Instance[]): Instance[] => vms.filter((vm) => new RegExp(`^${pattern}$`).test(vm.name));
     try {
-      return { vms: named(await this.listInstances(`name = "${name}"`)) };
+      return { vms: named(await this.listInstances(`name eq "${pattern}"`)) };
     } catch (error) {
       if (!(error instanceof PartialListError)) throw error;
       return { vms: named(error.found as Instance[]), partial: error };
@@ -194,6 +200,24 @@ export class Compute {
 
   async listZones(): Promise<string[]> {
     return (await this.list("zones", z.object({ name: z.string() }))).map(({ name }) => name).sort();
+  }
+
+  /** Those of that name, in any zone. A shared one is listed only in the project that owns it. */
+  listReservations(name: string, owner = this.project): Promise<Reservation[]> {
+    const compute = new Compute(this.endpoint, owner, this.credentials);
+    return compute.listAllZones("reservations", reservationSchema, `name = "${name}"`);
+  }
+
+  /** A policy that places its VMs close together. It is no error if it exists. */
+  async createPlacementPolicy(region: string, name: string): Promise<void> {
+    const policy = { name, groupPlacementPolicy: { collocation: "COLLOCATED" } };
+    await this.change("POST", `regions/${region}/resourcePolicies`, policy).catch((error: unknown) => {
+      if (!(error instanceof CloudError && error.status === 409)) throw error;
+    });
+  }
+
+  deletePlacementPolicy(region: string, name: string): Promise<void> {
+    return this.remove(`regions/${region}/resourcePolicies/${name}`);
   }
 
   listDisks(): Promise<Disk[]> {

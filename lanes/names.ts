@@ -22,6 +22,8 @@ export const LABEL = {
   intent: "eps-intent",
   owner: "eps-owner",
   workload: "eps-workload",
+  /** On the VMs of an attempt that has several: the node's number. */
+  node: "eps-node",
   /** On a VM that finishes another's save. */
   rescue: "eps-rescue",
   /** On a snapshot: epoch seconds. */
@@ -65,11 +67,48 @@ export function parseStackName(name: string): LaneId {
   throw laneError("invalid_stack_name", `The stack name ${JSON.stringify(name)} names no lane: use ${form}.`);
 }
 
-export function instanceName(prefix: string, lane: LaneId): string {
-  const name = `${prefix}-${stackName(lane)}`;
+function checkedName(name: string): string {
   if (name.length <= NAME_LIMIT) return name;
   const advice = "Shorten the lane suffix or the setting namePrefix.";
   throw laneError("invalid_lane_suffix", `The VM's name, ${name}, would be over ${NAME_LIMIT} characters. ${advice}`);
+}
+
+export const instanceName = (prefix: string, lane: LaneId): string => checkedName(`${prefix}-${stackName(lane)}`);
+
+/**
+ * Node 1 of `eps-issue-7-gpu` is `eps-issue-7n1-gpu`. Anything at the end of the name could be another lane's suffix,
+ * and anything before `issue-` would fall outside the grant with which a VM deletes itself.
+ */
+function afterIssue(leader: string, { suffix }: LaneId, text: string): string {
+  const at = leader.length - (suffix ? suffix.length + 1 : 0);
+  return leader.slice(0, at) + text + leader.slice(at);
+}
+
+/** `leader` is the name of node 0. */
+export const nodeName = (leader: string, lane: LaneId, node: number): string =>
+  node === 0 ? leader : afterIssue(leader, lane, `n${node}`);
+
+export const nodeNames = (prefix: string, lane: LaneId, nodes: number): string[] =>
+  Array.from({ length: nodes }, (_, node) => checkedName(nodeName(instanceName(prefix, lane), lane, node)));
+
+/** A regular expression for the names of all of a lane's nodes. */
+export const nodeNamePattern = (leader: string, lane: LaneId): string => afterIssue(leader, lane, "(n[0-9]+)?");
+
+interface Labelled {
+  name: string;
+  labels: Record<string, string>;
+}
+
+/** Which node a VM, a disk or a snapshot belongs to. */
+export const nodeNumberOf = ({ labels }: Labelled): number =>
+  Number(/^\d\d?$/.exec(labels[LABEL.node] ?? "")?.[0] ?? 0);
+
+/** For a VM that is no further node of a lane, it is its own name. */
+export function leaderNameOf(vm: Labelled): string {
+  const [node, suffix] = [nodeNumberOf(vm), attemptRunBy(vm)?.lane.suffix];
+  const ending = suffix ? `-${suffix}` : "";
+  const own = `n${node}${ending}`;
+  return node > 0 && vm.name.endsWith(own) ? vm.name.slice(0, -own.length) + ending : vm.name;
 }
 
 /** The flags that name a lane, for advice that can be pasted. */
@@ -102,27 +141,25 @@ export const ownerLabel = (principal: string): string =>
 export const secretId = (attemptId: string, variable: string): string => `lanes-${attemptId}-${variable}`;
 /** VMs can read only the secrets of attempts, so these are out of their reach. */
 export const submittedSecretId = (revision: string, variable: string): string => `lanes-work-${revision}-${variable}`;
-export const snapshotName = (attemptId: string): string => `lanes-${attemptId}`.slice(0, NAME_LIMIT).replace(/-+$/, "");
+const ofNode = (node: number): string => (node > 0 ? `-n${node}` : "");
+export const snapshotName = (attemptId: string, node = 0): string =>
+  `lanes-${attemptId}${ofNode(node)}`.slice(0, NAME_LIMIT).replace(/-+$/, "");
+export const placementPolicyName = (attemptId: string): string => `lanes-${attemptId}`;
 /** For a disk that a launch finds under its VM's name. */
 export const leftoverSnapshotName = (diskId: string): string => `lanes-disk-${diskId}`;
-export const rescueName = (attemptId: string): string => `lanes-rescue-${attemptId}`;
+export const rescueName = (attemptId: string, node = 0): string => `lanes-rescue-${attemptId}${ofNode(node)}`;
 
-/** The labels of everything that belongs to one attempt. */
-export const attemptLabels = (lane: LaneId, attemptId: string): Record<string, string> => ({
+/** The labels of everything that belongs to one attempt, or to one of its several nodes. */
+export const attemptLabels = (lane: LaneId, attemptId: string, node?: number): Record<string, string> => ({
   [LABEL.managedBy]: MANAGER,
   [LABEL.issue]: String(lane.issue),
   [LABEL.lane]: stackName(lane),
   [LABEL.attempt]: attemptId,
+  ...(node !== undefined && { [LABEL.node]: String(node) }),
 });
 
 /** The attempt that a resource provably belongs to. The old dispatcher set no lane label, so its VMs go by their names. */
-export function attemptOf({
-  name,
-  labels,
-}: {
-  name: string;
-  labels: Record<string, string>;
-}): { lane: LaneId; attemptId: string } | undefined {
+export function attemptOf({ name, labels }: Labelled): { lane: LaneId; attemptId: string } | undefined {
   const attemptId = labels[LABEL.attempt] ?? "";
   const lane = tryParseStackName(labels[LABEL.lane] ?? name.replace(/^eps-/, ""));
   return labels[LABEL.managedBy] === MANAGER && ATTEMPT_ID.test(attemptId) && lane ? { lane, attemptId } : undefined;
@@ -132,5 +169,5 @@ export const regionOfSubnet = (subnet: string | undefined): string | undefined =
   /regions\/([^/]+)/.exec(subnet ?? "")?.[1];
 
 /** A rescue's VM has the labels of the attempt that it saves, and is not that attempt's VM. */
-export const attemptRunBy = (vm: { name: string; labels: Record<string, string> }): ReturnType<typeof attemptOf> =>
+export const attemptRunBy = (vm: Labelled): ReturnType<typeof attemptOf> =>
   vm.labels[LABEL.rescue] ? undefined : attemptOf(vm);

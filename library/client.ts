@@ -4,6 +4,7 @@ import { dirname, resolve } from "node:path";
 import { asLaneError, laneError } from "../lanes/errors";
 import { checkAttemptId, laneId, stackName } from "../lanes/names";
 import type { PlanId } from "../lanes/record/objects";
+import type { OptionKey, Options } from "../lanes/settings/options";
 import { fileLayer, resolveSettings, variableLayer, type Layer } from "../lanes/settings/sources";
 import { checkFlags, readAsDispatcher, splitFlags } from "../stacks/compat/flags";
 import { handlePaths, readHandle, type HandleFacts } from "../stacks/compat/handle";
@@ -106,12 +107,15 @@ export class Client {
     );
   }
 
-  /** The setting compat, for what must be decided before a session can be opened. */
-  #isDispatcher({ compat }: LaneSettings): boolean {
+  /** One setting, for what needs no session or must be decided before one can be opened. */
+  setting<Key extends OptionKey>(key: Key, given: LaneSettings = {}): Options[Key] {
     const { env, folder } = this.caller;
-    const layers = [...this.#layers({ compat }), variableLayer(env, folder), fileLayer(folder)];
-    const own = layers.map((layer) => ({ ...layer, values: { compat: layer.values.compat } }));
-    return resolveSettings(own).options.compat === "dispatcher";
+    const layers = [...this.#layers(given), variableLayer(env, folder), fileLayer(folder)];
+    return resolveSettings(layers.map((layer) => ({ ...layer, values: { [key]: layer.values[key] } }))).options[key];
+  }
+
+  #isDispatcher({ compat }: LaneSettings): boolean {
+    return this.setting("compat", { compat }) === "dispatcher";
   }
 
   /** For a session that outlasts its call. */

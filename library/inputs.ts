@@ -96,7 +96,12 @@ export type PollArgs = AttemptArgs & {
   maxSentinels?: number;
 };
 
-export type LogsArgs = AttemptArgs & {
+export type NodeArgs = AttemptArgs & {
+  /** One of several nodes, counted from 0. Without it, `fetch` takes them all, and the others take node 0. */
+  node?: number;
+};
+
+export type LogsArgs = NodeArgs & {
   /** Go on until the lane ends. */
   follow?: boolean;
   /** The setup's output, instead of the workload's. */
@@ -159,7 +164,10 @@ export interface InitArgs extends Interruptible, Pick<LaneSettings, SiteKey> {
 export interface DoctorArgs
   extends
     Interruptible,
-    Pick<LaneSettings, "intent" | "gpus" | "machineType" | "provisioningModel" | "zone" | "region" | "container"> {
+    Pick<
+      LaneSettings,
+      "intent" | "gpu" | "gpus" | "nodes" | "machineType" | "provisioningModel" | "zone" | "region" | "container"
+    > {
   /** Also run small lanes, which costs money. With `intent`, that machine and `container` are tried too. */
   smoke?: boolean;
   /** Have the runner launch the small lanes. */

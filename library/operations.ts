@@ -16,6 +16,7 @@ import type { LaunchResult } from "../stacks/launch/ladder-walk";
 import type { WaitedLaunch } from "../stacks/launch/retries";
 import type { PlanResult } from "../stacks/plan/report";
 import type { DoctorResult } from "../stacks/project/doctor/doctor";
+import type { GpusResult } from "../stacks/project/gpus";
 import type { InitResult } from "../stacks/project/init/init";
 import { defaultNames } from "../stacks/project/needs";
 import type { RunnerRemoval } from "../stacks/runner/setup/remove";
@@ -50,6 +51,7 @@ import {
   type LanesOptions,
   type LaunchArgs,
   type LogsArgs,
+  type NodeArgs,
   type PlanName,
   type PlanRunOptions,
   type PollArgs,
@@ -69,9 +71,10 @@ export type {
   InitArgs,
   Interruptible,
 };
-export type { LaneName, LaneSettings, LanesOptions, LaunchArgs, LogsArgs, PlanRunOptions, PollArgs };
+export type { LaneName, LaneSettings, LanesOptions, LaunchArgs, LogsArgs, NodeArgs, PlanRunOptions, PollArgs };
 export type { AuditRecord, AuditResult, CostResult, Dashboard, DoctorResult, DryRunResult, FetchResult, InitResult };
 export type { LaunchResult, ListedLane, ListResult, PlanResult, PollResult, RescueResult, Sentinel, TeardownResult };
+export type { GpusResult };
 export type { DetachedLaunch, DetachedPlan, PlanName, RunnerLogs, RunnerLogsArgs, RunnerRemoval, RunnerStatus };
 
 type TeardownArgs = AttemptArgs & Pick<LaneSettings, "force" | "discardEvidence">;
@@ -163,13 +166,18 @@ export class Lanes {
 
   /** Hands the workload's output, or with `setup` the setup's, to `onBytes`, and waits for what that returns. */
   async logs(
-    { follow = false, setup = false, tail, ...args }: LogsArgs,
+    { follow = false, setup = false, tail, node, ...args }: LogsArgs,
     onBytes: (bytes: Uint8Array) => unknown,
   ): Promise<void> {
-    const lines = this.#client.count("tail", tail);
+    const [lines, rank] = [this.#client.count("tail", tail), this.#client.count("node", node)];
     const { laneLogs } = await import("../stacks/inspect/detached-logs.js");
     return this.#client.onLane(args, (session, target) =>
-      laneLogs(session, target, { follow, setup, tail: lines }, async (bytes) => void (await onBytes(bytes))),
+      laneLogs(
+        session,
+        { ...target, node: rank },
+        { follow, setup, tail: lines },
+        async (bytes) => void (await onBytes(bytes)),
+      ),
     );
   }
 
@@ -179,18 +187,21 @@ export class Lanes {
     from,
     only,
     code,
+    node,
     ...args
-  }: AttemptArgs & Pick<LaneSettings, "hubRepo"> & FetchOptions & { to: string }): Promise<FetchResult> {
+  }: NodeArgs & Pick<LaneSettings, "hubRepo"> & FetchOptions & { to: string }): Promise<FetchResult> {
+    const rank = this.#client.count("node", node);
     const { fetchRecord } = await import("../stacks/inspect/fetch.js");
     return this.#client.onLane(args, (session, target) =>
-      fetchRecord(session, target, resolve(session.folder, to), { from, only, code }),
+      fetchRecord(session, { ...target, node: rank }, resolve(session.folder, to), { from, only, code }),
     );
   }
 
   /** Opens a shell on the lane's VM, or runs `command` there, on this process's terminal. Gives gcloud's exit status. */
-  async ssh({ command = [], ...args }: AttemptArgs & { command?: string[] }): Promise<number> {
+  async ssh({ command = [], node, ...args }: NodeArgs & { command?: string[] }): Promise<number> {
+    const rank = this.#client.count("node", node);
     const { ssh } = await import("../stacks/inspect/ssh.js");
-    return this.#client.onLane(args, (session, target) => ssh(session, target, command));
+    return this.#client.onLane(args, (session, target) => ssh(session, { ...target, node: rank }, command));
   }
 
   /** At a blocking gate: returns the sentinels, and destroys the stack. */
@@ -266,6 +277,12 @@ export class Lanes {
     const session = await this.#client.open({ signal });
     signal?.throwIfAborted();
     return serveDashboard(session, scope, Number(port));
+  }
+
+  /** The GPUs that `gpu` can ask for, with their counts, zones and prices. It needs no project. */
+  async gpus(): Promise<GpusResult> {
+    const { listGpus } = await import("../stacks/project/gpus.js");
+    return listGpus(this.#client.setting("prices"));
   }
 
   /** Makes what the project lacks, and writes lanes.yaml. Only with `upgrade` does it change what exists. */

@@ -59,6 +59,8 @@ const STANDING = {
   "secret-error": z.strictObject({ ...api, status: status.default(403) }),
   "metadata-error": z.strictObject({ ...api, status: status.default(503) }),
   "network-loss": z.strictObject({ ...scope, path: text }),
+  "closed-network": z.strictObject(scope),
+  "no-boot": z.strictObject(scope),
   "no-credentials": z.strictObject(scope),
   "deny-self-delete": z.strictObject(scope),
   "ignore-poweroff": z.strictObject(scope),
@@ -85,9 +87,18 @@ const EVENTS = {
   "disable-api": z.strictObject({ service: z.string() }),
   "expire-login": z.strictObject({}),
   "new-login": z.strictObject({}),
+  reservation: z.strictObject({
+    name: z.string(),
+    zone: z.string(),
+    machine: z.string(),
+    places: whole.min(1).default(1),
+    kind: z.enum(["specific", "open", "calendar"]).default("specific"),
+  }),
   tick: z.strictObject({}),
   oom: z.strictObject({ instance: z.string() }),
 };
+
+export const reservationFields = EVENTS.reservation;
 
 export const FAULT_SCHEMAS: Record<string, z.ZodObject> = { ...STANDING, ...EVENTS };
 

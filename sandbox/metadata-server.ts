@@ -2,6 +2,7 @@ import { createHash } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
 import { readBody, reply, type Call } from "./http";
 import { PROJECT } from "./address";
+import { internalAddress } from "./compute/firewalls";
 import type { Vm } from "./state";
 import type { World } from "./world";
 
@@ -26,6 +27,7 @@ function lookUp(world: World, vm: Vm, path: string): string | undefined {
     if (serviceAccounts.length === 0 || world.faults.take("no-credentials", { instance: name })) return undefined;
     return JSON.stringify({ access_token: guestToken(vm), expires_in: 3599, token_type: "Bearer" });
   }
+  if (path === "instance/network-interfaces/0/ip") return internalAddress(world, vm);
   return new Map([
     ["instance/id", id],
     ["instance/name", name],

@@ -7,7 +7,8 @@ import { spendQuota } from "./accounts/rate-quota";
 import { STORAGE_HOST } from "./address";
 import { ComputeApi } from "./compute/api";
 import { Disks } from "./compute/disks";
-import { parseFault } from "./faults";
+import { reserve } from "./compute/reservations";
+import { parseFault, reservationFields } from "./faults";
 import {
   ApiError,
   bearerToken,
@@ -232,6 +233,7 @@ export class Sandbox {
       this.logins.clear();
     } else if (name === "expire-login") this.logins.expire();
     else if (name === "new-login") this.logins.logIn();
+    else if (name === "reservation") reserve(this.world, reservationFields.parse(given));
     else if (name === "tick") this.scheduler.tick();
     else if (name === "disable-api") this.disable(String(fields.service));
     else if (name === "age") this.age(String(fields.instance), Number(fields.hours));

@@ -1,5 +1,6 @@
 import { existsSync, readFileSync } from "node:fs";
 import writeFileAtomic from "write-file-atomic";
+import type { FirewallRule } from "./compute/firewalls";
 import { ObjectMap } from "./storage/object-map";
 
 interface Resource {
@@ -23,6 +24,8 @@ export interface InstanceResource extends Resource {
     maxRunDuration?: { seconds: string };
   };
   serviceAccounts: { email: string; scopes: string[] }[];
+  networkInterfaces: { network: string; [field: string]: unknown }[];
+  resourcePolicies?: string[];
   disks: { boot: boolean; autoDelete: boolean; [field: string]: unknown }[];
 }
 
@@ -36,6 +39,8 @@ export interface Vm {
   attributes: Record<string, string>;
   attributeWrites: number[];
   preempted: boolean;
+  /** The key of the reservation in which it has a place. */
+  reservation?: string;
   /** Set from the warning of host maintenance until it has happened. */
   maintenanceEvent?: string;
   /** Counts its starts and ends, so that a request can be seen to have outlived the boot that sent it. */
@@ -50,6 +55,14 @@ export interface DiskResource extends Resource {
 
 export interface SnapshotResource extends Resource {
   diskSizeGb: string;
+}
+
+export interface ReservationEntry {
+  name: string;
+  zone: string;
+  machine: string;
+  places: number;
+  kind: "specific" | "open" | "calendar";
 }
 
 export interface OperationResource {
@@ -158,6 +171,11 @@ export class State {
   readonly vms = new Map<string, Vm>();
   readonly disks = new Map<string, DiskResource>();
   readonly snapshots = new Map<string, SnapshotResource>();
+  readonly firewalls = new Map<string, Resource & FirewallRule>();
+  /** By link. */
+  readonly placements = new Map<string, Resource>();
+  /** By `zone/name`. */
+  readonly reservations = new Map<string, ReservationEntry>();
   readonly operations = new Map<string, OperationResource>();
   /** Only those that were switched. Every other one is enabled. */
   readonly services = new Map<string, "ENABLED" | "DISABLED">();

@@ -21,3 +21,4 @@ ruff check --quiet .
 ruff format --check --quiet .
 mypy startup/guest examples/*.py
 mypy examples/finetune
+mypy examples/two-nodes

@@ -19,6 +19,10 @@ const withoutComments = (python) =>
     return indent === undefined ? "" : `${indent}""${match.replace(/[^\n]/g, "")}`;
   });
 
+/** One space for each level is enough for Python. */
+const withShortIndents = (python) =>
+  python.replace(/("""[^]*?""")|^(?: {4})+/gm, (indent, string) => string ?? " ".repeat(indent.length / 4));
+
 function tarEntry(path, text) {
   const content = Buffer.from(text);
   const header = new Header({
@@ -42,7 +46,9 @@ export function packGuest(startup, file) {
   const read = (path) => readFileSync(join(startup, path), "utf8");
   const modules = readdirSync(join(startup, "guest"), { recursive: true }).filter((path) => path.endsWith(".py"));
   const entries = [
-    ...modules.sort().map((path) => tarEntry(`guest/${path}`, withoutComments(read(`guest/${path}`)))),
+    ...modules
+      .sort()
+      .map((path) => tarEntry(`guest/${path}`, withShortIndents(withoutComments(read(`guest/${path}`))))),
     ...["contract/constants.json", "shutdown.sh"].map((path) => tarEntry(path, read(path))),
   ];
   writeFileSync(file, gzipSync(Buffer.concat([...entries.flat(), Buffer.alloc(2 * BLOCK)]), { level: 9 }));

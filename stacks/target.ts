@@ -2,6 +2,7 @@
 import type { Context } from "../lanes/context";
 import { laneError } from "../lanes/errors";
 import { laneFlags, stackName, type LaneId } from "../lanes/names";
+import { nodesOf } from "../lanes/state/nodes";
 import { observeLane, type Observation } from "../lanes/state/observe";
 import { LaneError } from "../util/errors";
 
@@ -9,6 +10,8 @@ export interface Target {
   lane: LaneId;
   /** The latest, when absent. */
   attemptId?: string;
+  /** One of its nodes, for the commands that can take one. */
+  node?: number;
 }
 
 export const exists = (seen: Observation | undefined): seen is Observation =>
@@ -26,6 +29,14 @@ export function unknownTargetError({ site }: Context, { lane, attemptId }: Targe
     "missing_handle_sidecar",
     `There is no lane ${stackName(lane)} in ${where}. Check --lane-suffix, or see \`lanes list\`.`,
   );
+}
+
+export function chooseNode(seen: Observation, node = 0): Observation {
+  const nodes = nodesOf(seen);
+  const chosen = nodes[node];
+  if (chosen) return chosen;
+  const choices = nodes.length > 1 ? `Its nodes are 0 to ${nodes.length - 1}.` : "It has only node 0.";
+  throw laneError("unknown_node", `${seen.attemptId} has no node ${node}. ${choices}`);
 }
 
 export async function observeTarget(context: Context, target: Target): Promise<Observation> {

@@ -44,3 +44,9 @@ export async function andInAnyCase<T>(first: Promise<T>, next: () => Promise<unk
   if (after.status === "rejected") throw after.reason;
   return result;
 }
+
+/** Like `Promise.all`, but a failure is thrown only once all the rest have ended too. */
+export async function allDespiteFailure<T>(promises: Promise<T>[]): Promise<T[]> {
+  await Promise.allSettled(promises);
+  return Promise.all(promises);
+}

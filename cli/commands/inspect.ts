@@ -1,5 +1,5 @@
 import { Option, type Command } from "commander";
-import type { AttemptArgs } from "../../library/inputs";
+import type { NodeArgs } from "../../library/inputs";
 import { addOptions, collect, define, withLane, withSite } from "../define";
 import { exitCodeOfReason, exitCodeOfWait } from "../exit-codes";
 import { writeOut } from "../output";
@@ -31,6 +31,7 @@ export function defineInspectCommands(program: Command): void {
   const logs = lane("logs", "print the workload's output, unchanged")
     .option("-f, --follow", "go on until the lane ends")
     .option("--tail <lines>", "print only the last lines, and with --follow go on from there")
+    .option("--node <number>", "of several nodes, this one's (default: 0)")
     .option("--setup", "print the setup's output instead");
   define(withSite(logs), {
     examples: ["lanes logs --issue 7 --tail 100 --follow", "lanes logs --issue 7 --setup"],
@@ -41,6 +42,7 @@ export function defineInspectCommands(program: Command): void {
   const fetch = lane("fetch", "download an attempt's record, and verify it")
     .requiredOption("--to <dir>", "the folder to fill")
     .option("--only <glob>", "only these paths of the folder, and all below them; repeatable", collect)
+    .option("--node <number>", "of several nodes, only this one's (default: all, with the others in nodes/)")
     .option("--code", "also the code that ran, in code/")
     .addOption(new Option("--from <source>", "where to read").choices(["record", "hub"]).default("record"));
   define(withSite(addOptions(fetch, ["hubRepo"])), {
@@ -54,13 +56,12 @@ export function defineInspectCommands(program: Command): void {
     exitCode: exitCodeOfReason,
   });
 
-  const ssh = lane("ssh", "open a shell on the lane's VM, through gcloud").argument(
-    "[argv...]",
-    "a command to run instead, after --",
-  );
+  const ssh = lane("ssh", "open a shell on the lane's VM, through gcloud")
+    .option("--node <number>", "of several nodes, this one (default: 0)")
+    .argument("[argv...]", "a command to run instead, after --");
   define(withSite(ssh), {
     examples: ["lanes ssh --issue 7 -- nvidia-smi"],
-    run: async (lanes, args: AttemptArgs, command) => {
+    run: async (lanes, args: NodeArgs, command) => {
       process.exitCode = await lanes.ssh({ ...args, command });
       return undefined;
     },

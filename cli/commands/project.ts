@@ -64,15 +64,26 @@ function defineDoctor(program: Command): void {
     )
     .option("--detach", "have the runner launch the two small lanes of --smoke")
     .option("--container <image>", "the image for --smoke --intent to try (default: ubuntu:24.04)");
-  define(withSite(addOptions(command, ["intent", "gpus", "machineType", "provisioningModel", "zone", "region"])), {
-    examples: ["lanes doctor --intent lora-7b", "lanes doctor --smoke", "lanes doctor --smoke --intent eval"],
-    run: (lanes, args) => lanes.doctor(args),
-    render: render.checks,
-    exitCode: exitCodeOfReason,
-  });
+  define(
+    withSite(
+      addOptions(command, ["intent", "gpu", "gpus", "nodes", "machineType", "provisioningModel", "zone", "region"]),
+    ),
+    {
+      examples: ["lanes doctor --intent lora-7b", "lanes doctor --smoke", "lanes doctor --smoke --intent eval"],
+      run: (lanes, args) => lanes.doctor(args),
+      render: render.checks,
+      exitCode: exitCodeOfReason,
+    },
+  );
+}
+
+function defineGpus(program: Command): void {
+  const command = program.command("gpus").description("list the GPUs that --gpu can ask for, with their prices");
+  define(withSite(command), { examples: ["lanes gpus"], run: (lanes) => lanes.gpus(), render: render.gpus });
 }
 
 export function defineProjectCommands(program: Command): void {
+  defineGpus(program);
   defineInit(program);
   defineDoctor(program);
 }

@@ -12,11 +12,12 @@ export interface Machine {
   onDemand: boolean;
   /** Where it is sold in us-central1, if we know. In other regions every zone is tried. */
   homeZones?: string;
-  /** On demand in us-central1, from copies of Google's list. Spot and flex-start cost less. */
+  /** On demand in us-central1, from copies of Google's list. prices.ts has their date. */
   hourlyUsd: number | null;
+  /** The prices as Spot and as flex-start, where we know them. */
+  discountedUsd?: { SPOT?: number; FLEX_START?: number };
 }
 
-export const PRICES_AS_OF = "2026-09";
 export const HOME_REGION = "us-central1";
 export const DEFAULT_IMAGE =
   "projects/deeplearning-platform-release/global/images/family/pytorch-2-9-cu129-ubuntu-2204-nvidia-580";
@@ -24,14 +25,7 @@ export const DEFAULT_IMAGE_GB = 100;
 /** The boot disk that most machines get. */
 export const DISK_TYPE = "pd-ssd";
 /** What the others get. Unless the user gives its price, it is priced as `DISK_TYPE`. */
-const NEWER_DISK_TYPE = "hyperdisk-balanced";
-const HOURS_A_MONTH = 730;
-const USD_PER_GB_MONTH = {
-  "pd-ssd": 0.17,
-  "pd-balanced": 0.1,
-  "pd-standard": 0.04,
-  snapshot: 0.05,
-};
+export const NEWER_DISK_TYPE = "hyperdisk-balanced";
 
 export const INTENTS: Record<string, string> = {
   "lora-7b": "a2-ultragpu-1g",
@@ -56,15 +50,22 @@ interface GpuFamily {
   /** The fewest GPUs that are sold on demand. */
   onDemandFrom?: number;
   homeZones?: string;
-  usd?: number;
+  usd?: [onDemand: number, spot: number, flexStart: number];
 }
 
 /** For each GPU of the machine. */
 const GPU_FAMILIES: Record<string, GpuFamily> = {
-  "a2-highgpu": { ramGb: 85, gpuMemGb: 38, localSsds: 0, homeZones: "abcf", usd: 3.67 },
+  "a2-highgpu": { ramGb: 85, gpuMemGb: 38, localSsds: 0, homeZones: "abcf", usd: [3.67, 2.2, 2] },
   "a2-megagpu": { ramGb: 85, gpuMemGb: 38, localSsds: 0 },
-  "a2-ultragpu": { ramGb: 170, gpuMemGb: 80, localSsds: 1, homeZones: "ac", usd: 5.07 },
-  "a3-highgpu": { ramGb: 234, gpuMemGb: 80, localSsds: 2, onDemandFrom: 8, homeZones: "abc", usd: 88.49 / 8 },
+  "a2-ultragpu": { ramGb: 170, gpuMemGb: 80, localSsds: 1, homeZones: "ac", usd: [5.07, 3.04, 2.4] },
+  "a3-highgpu": {
+    ramGb: 234,
+    gpuMemGb: 80,
+    localSsds: 2,
+    onDemandFrom: 8,
+    homeZones: "abc",
+    usd: [88.49 / 8, 52.96 / 8, 38.32 / 8],
+  },
   "a3-edgegpu": { ramGb: 234, gpuMemGb: 80, localSsds: 2 },
   "a3-megagpu": { ramGb: 234, gpuMemGb: 80, localSsds: 2 },
   "a3-ultragpu": { ramGb: 369, gpuMemGb: 141, localSsds: 4, onDemandFrom: Infinity },
@@ -77,6 +78,11 @@ const CPU_FAMILIES: Record<string, { ramGb: number; usd: number }> = {
   "n2-standard": { ramGb: 4, usd: 0.0486 },
   "n2-highmem": { ramGb: 8, usd: 0.0655 },
 };
+
+/** A g2 is priced by its parts. A vCPU comes with its 4 GB. */
+const G2_USD = { gpu: 0.56, cpu: 0.0367, spotShare: 0.42 / 0.71 };
+
+const inCents = (usd: number): number => Math.round(usd * 100) / 100;
 
 export function describeMachine(machineType: string): Machine {
   const [, family = "", size] = /^(.*?)-(\d+)(?:g|-\d+)?$/.exec(machineType) ?? [];
@@ -92,14 +98,16 @@ export function describeMachine(machineType: string): Machine {
       ramGb: ramGb * units,
       localSsds: localSsds * units,
       onDemand: units >= onDemandFrom,
-      hourlyUsd: usd ? usd * units : null,
+      hourlyUsd: usd ? usd[0] * units : null,
+      discountedUsd: usd && { SPOT: usd[1] * units, FLEX_START: usd[2] * units },
     };
   }
   if (family === "g2-standard" || family === "g2-custom") {
     const gpus = [24, 48, 96].includes(units) ? units / 12 : 1;
-    const hourlyUsd = machineType === "g2-standard-4" ? 0.71 : null;
-    const ramGb = family === "g2-standard" ? 4 * units : null;
-    return { ...unknown, gpus, ramGb, gpuMemGb: 24, homeZones: "abc", hourlyUsd };
+    const shape = { ...unknown, gpus, gpuMemGb: 24, homeZones: "abc" };
+    if (family === "g2-custom") return shape;
+    const hourlyUsd = inCents(G2_USD.gpu * gpus + G2_USD.cpu * units);
+    return { ...shape, ramGb: 4 * units, hourlyUsd, discountedUsd: { SPOT: inCents(G2_USD.spotShare * hourlyUsd) } };
   }
   // Below 48 vCPUs it has a share of one GPU.
   if (family === "g4-standard")
@@ -120,39 +128,20 @@ export const bootDiskType = (machineType: string): string =>
 export const hasLocalSsds = ({ machineType, localSsds }: Machine): boolean =>
   localSsds > 0 || machineType.includes("-lssd");
 
+/** Such as `2 × a3-highgpu-8g`. */
+export const describeMachines = (machineType: string | null | undefined, nodes?: number | null): string =>
+  `${Number(nodes) > 1 ? `${nodes} × ` : ""}${machineType ?? ""}`;
+
+/** Whether Compute Engine can place such machines close together. Of those without GPUs only some series can be. */
+export const takesPlacement = ({ machineType }: Machine): boolean => /^(a[234]|g[24])-/.test(machineType);
+
 export function describeCustomIntent(custom: CustomIntent): Machine {
   const machine = describeMachine(custom.machineType);
-  return { ...machine, ...(custom.accelerator ? { gpus: 1, hourlyUsd: null } : {}), ...custom };
-}
-
-/** The setting `prices`. */
-export type Prices = Record<string, number>;
-
-export const roundUsd = (usd: number): number => Math.round(usd * 10_000) / 10_000;
-
-export const storageHourlyUsd = (type: keyof typeof USD_PER_GB_MONTH, gb: number, prices: Prices = {}): number =>
-  ((prices[type] ?? USD_PER_GB_MONTH[type]) * gb) / HOURS_A_MONTH;
-
-/** For a disk of any type, or with the type `snapshot` for a snapshot. Null when the type has no known price. */
-export function diskHourlyUsd(type: string, gb: number, prices: Prices = {}): number | null {
-  const own = prices[type];
-  if (own !== undefined) return (own * gb) / HOURS_A_MONTH;
-  const listed = type === NEWER_DISK_TYPE ? DISK_TYPE : type;
-  return listed in USD_PER_GB_MONTH ? storageHourlyUsd(listed as keyof typeof USD_PER_GB_MONTH, gb, prices) : null;
-}
-
-export const bootDiskHourlyUsd = (machineType: string, gb: number, prices: Prices = {}): number =>
-  diskHourlyUsd(bootDiskType(machineType), gb, prices) ?? storageHourlyUsd(DISK_TYPE, gb, prices);
-
-export function machineHourlyUsd(machine: Machine, model: string, prices: Prices = {}): number | null {
-  const { machineType, accelerator, hourlyUsd } = machine;
-  // The price of a machine type is also that of the machine without the GPUs, so the intent's own is the better one.
-  if (accelerator && hourlyUsd) return hourlyUsd;
-  return prices[`${machineType}/${model}`] ?? prices[machineType] ?? hourlyUsd;
-}
-
-/** The rate of a lane's VM while it is on: the machine and its boot disk. */
-export function vmHourlyUsd(machine: Machine, model: string, diskGb: number, prices: Prices = {}): number | null {
-  const price = machineHourlyUsd(machine, model, prices);
-  return price && roundUsd(price + bootDiskHourlyUsd(machine.machineType, diskGb, prices));
+  const hasOwnPrice = custom.accelerator !== undefined || custom.hourlyUsd !== undefined;
+  return {
+    ...machine,
+    ...(custom.accelerator && { gpus: 1, hourlyUsd: null }),
+    ...(hasOwnPrice && { discountedUsd: undefined }),
+    ...custom,
+  };
 }

@@ -18,7 +18,7 @@ import { claimFor } from "../lifecycle/claim";
 import { awaitDecision, reconnectNote } from "../lifecycle/decision";
 import { onlyObserves, type AckInput, type EnqueueInput, type HookName, type LeaseInput } from "../lifecycle/hooks";
 import { stackName, type LaneId } from "../names";
-import type { Spec } from "../record/schemas";
+import { nodeCountOf, type Spec } from "../record/schemas";
 import type { LaunchRequest } from "../request/request";
 import { warnOfIgnored, warnOfUnapplied } from "../request/ignored";
 import { checkOptions, resolveRequest, uploadRequest } from "../request/resolve";
@@ -26,11 +26,12 @@ import { newSpec } from "../request/spec";
 import type { Options } from "../settings/options";
 import { siteOf, type Settings } from "../settings/sources";
 import { checkDailyCap, recentAttempts } from "../state/history";
+import { nodesOf } from "../state/nodes";
 import { observeLane, observeOne, type LaneView, type Observation } from "../state/observe";
 import { phaseName } from "../state/phase-name";
 import { queuedLaunchOf } from "../state/queue";
 import { deadlineOf } from "../state/summary";
-import { classify } from "../state/verdict";
+import { classify, classifyNodes, wasNeverLaunched } from "../state/verdict";
 import { report, type Handoff } from "./handoff";
 import { attemptVm, insertBody, instanceArgs, type Vm } from "./vm";
 import { forPulumi } from "./wording";
@@ -90,15 +91,17 @@ const NO_UPDATE = "true";
  */
 const childName = (part: string, attemptId: string): string => `lane-${part}-${attemptId}`;
 
+const vmName = (attemptId: string, node = 0): string => childName(node > 0 ? `vm-n${node}` : "vm", attemptId);
+
 /** Whether this is the lane's latest attempt. A later launch that never got a VM does not count. */
 function isLatest({ attemptId }: Observation, { current, lease }: LaneView): boolean {
-  const neverHadVm = current !== undefined && classify(current).stage === "absent";
+  const neverHadVm = current !== undefined && wasNeverLaunched(classify(current));
   return attemptId === (neverHadVm ? lease?.previousAttemptId : current?.attemptId);
 }
 
 const outputsOf = (seen: Observation): Omit<Outputs, "outcome"> => ({
   phase: phaseOf(seen),
-  instanceId: seen.instance?.id ?? seen.ack?.instanceId ?? undefined,
+  instanceId: nodesOf(seen)[0].instance?.id ?? seen.ack?.instanceId ?? undefined,
   deadline: deadlineOf(seen) ?? undefined,
   spec: seen.spec,
 });
@@ -193,23 +196,27 @@ export class Declaration {
       discardEvidence,
     });
     const script = this.script(spec);
-    const vm = attemptVm(lane, spec, rung.machine, options);
+    const vmOf = (node: number): Vm => attemptVm(lane, spec, rung.machine, options, { node, reserved: rung.reserved });
     if (spec.holdSeconds > 0) {
-      this.queuedInsert(spec, vm, script, lease);
+      this.queuedInsert(spec, vmOf(0), script, lease);
       return { outcome, phase: "queued", spec };
     }
-    const instance = new Instance(
-      childName("vm", attemptId),
-      { ...instanceArgs(vm), metadata: script.metadata },
-      // The lease does the deleting: the provider deletes by name, and fails when the guest got there first.
-      { parent: this.parent, dependsOn: lease, retainOnDelete: true, customTimeouts: { update: "1m" } },
-    );
-    const ack = this.acknowledgement(attemptId, instance.instanceId, lease, request.marks);
+    const declareVm = (node: number): Instance =>
+      new Instance(
+        vmName(attemptId, node),
+        { ...instanceArgs(vmOf(node)), metadata: script.metadataOf(node) },
+        // The lease does the deleting: the provider deletes by name, and fails when the guest got there first.
+        { parent: this.parent, dependsOn: lease, retainOnDelete: true, customTimeouts: { update: "1m" } },
+      );
+    const ids = Array.from({ length: nodeCountOf(spec) }, (_, node) => declareVm(node).instanceId);
+    // It is that of node 0, and is known only once every node has been made.
+    const instanceId = pulumi.all(ids).apply(([first]) => first);
+    const ack = this.acknowledgement(attemptId, instanceId, lease, request.marks);
     const phase = ack.stdout.apply(() => this.phaseNow(attemptId));
     return {
       outcome,
       phase,
-      instanceId: instance.instanceId,
+      instanceId,
       deadline: isoTime(spec.createdAt + spec.guest.seconds.maxRun),
       spec,
       isMade: pulumi.runtime.isDryRun() ? undefined : ack.stdout.apply((printed) => printed !== undefined),
@@ -233,15 +240,19 @@ export class Declaration {
     );
   }
 
-  /** The VM is read, not declared, so no change in the config or in this tool can update or replace it. */
+  /** The VMs are read, not declared, so no change in the config or in this tool can update or replace them. */
   private track(seen: Observation, spec: Spec, { leaseGeneration }: LaneView): Command {
-    const { attemptId, instance } = seen;
+    const { attemptId } = seen;
     const lease = this.lease({ ...this.target(attemptId), adopt: spec, leaseGeneration });
     this.script(spec);
-    // A queued VM has no disk yet, and Pulumi's gcp provider crashes on reading one without.
-    if (instance && !["ended", "pending"].includes(classify(seen).stage)) {
+    for (const {
+      seen: { instance, node },
+      verdict,
+    } of classifyNodes(seen)) {
+      // A queued VM has no disk yet, and Pulumi's gcp provider crashes on reading one without.
+      if (!instance || ["ended", "pending"].includes(verdict.stage)) continue;
       const id = `projects/${spec.guest.project}/zones/${instance.zone}/instances/${instance.name}`;
-      Instance.get(childName("vm", attemptId), id, undefined, { parent: this.parent, dependsOn: lease });
+      Instance.get(vmName(attemptId, node), id, undefined, { parent: this.parent, dependsOn: lease });
     }
     return lease;
   }

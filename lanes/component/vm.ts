@@ -1,8 +1,9 @@
 // One description of a VM, and its two spellings: for Pulumi's provider, and for Compute Engine's own API.
 import type { InstanceArgs } from "@pulumi/gcp/compute/instance";
 import { bootDiskType, DEFAULT_IMAGE, hasLocalSsds, type Machine } from "../capacity/machines";
-import { attemptLabels, LABEL, ownerLabel, regionOf, type LaneId } from "../names";
-import type { Spec } from "../record/schemas";
+import type { Reserved } from "../capacity/reservation";
+import { attemptLabels, LABEL, nodeName, ownerLabel, placementPolicyName, regionOf, type LaneId } from "../names";
+import { nodeCountOf, type Spec } from "../record/schemas";
 import type { Options, ProvisioningModel } from "../settings/options";
 
 /** All of a VM but its metadata. */
@@ -18,6 +19,10 @@ export interface Vm extends Pick<Options, "tags" | "network" | "subnet" | "exter
   /** What a preemption or the run limit does to it. */
   terminationAction: "STOP" | "DELETE";
   preemptionNoticeSeconds?: number;
+  reserved?: Reserved;
+  placementPolicy?: string;
+  /** The default card reaches only a part of a large machine's bandwidth. */
+  nicType?: "GVNIC";
 }
 
 const SCOPES = ["https://www.googleapis.com/auth/cloud-platform"];
@@ -31,16 +36,25 @@ export function fromSettings(
   return { tags, network, subnet, externalIp, serviceAccount, labels: { ...options.labels, ...labels } };
 }
 
-export function attemptVm(lane: LaneId, spec: Spec, machine: Machine, options: Options): Vm {
+export function attemptVm(
+  lane: LaneId,
+  spec: Spec,
+  machine: Machine,
+  options: Options,
+  { node = 0, reserved }: { node?: number; reserved?: Reserved } = {},
+): Vm {
+  const { project, attemptId } = spec.guest;
+  const hasPeers = nodeCountOf(spec) > 1;
+  const ownPolicy = `projects/${project}/regions/${regionOf(spec.zone)}/resourcePolicies/${placementPolicyName(attemptId)}`;
   return {
     ...fromSettings(options, {
-      ...attemptLabels(lane, spec.guest.attemptId),
+      ...attemptLabels(lane, attemptId, hasPeers ? node : undefined),
       [LABEL.intent]: spec.intent,
       [LABEL.owner]: ownerLabel(spec.owner),
       [LABEL.workload]: spec.workloadDigest,
     }),
-    project: spec.guest.project,
-    name: spec.instanceName,
+    project,
+    name: nodeName(spec.instanceName, lane, node),
     zone: spec.zone,
     machine,
     model: spec.provisioningModel,
@@ -49,6 +63,9 @@ export function attemptVm(lane: LaneId, spec: Spec, machine: Machine, options: O
     // Preemption and the run limit must not destroy unsaved evidence. A guest that has saved deletes itself.
     terminationAction: "STOP",
     preemptionNoticeSeconds: spec.preemptionNoticeSeconds,
+    reserved,
+    placementPolicy: spec.hasPlacement ? ownPolicy : reserved?.placementPolicy,
+    nicType: hasPeers ? "GVNIC" : undefined,
   };
 }
 
@@ -59,9 +76,10 @@ function schedulingOf({
   maxRunSeconds,
   terminationAction,
   preemptionNoticeSeconds,
+  reserved,
 }: Vm): InstanceArgs["scheduling"] {
   return {
-    provisioningModel: model,
+    provisioningModel: reserved?.isBound ? "RESERVATION_BOUND" : model,
     preemptible: model === "SPOT",
     preemptionNoticeDuration: preemptionNoticeSeconds ? { seconds: preemptionNoticeSeconds } : undefined,
     // A restart would run the script on a machine that nobody is waiting for.
@@ -72,6 +90,17 @@ function schedulingOf({
     instanceTerminationAction: terminationAction,
     onInstanceStopAction: hasLocalSsds(machine) ? { discardLocalSsd: true } : undefined,
   };
+}
+
+/** An on-demand VM takes a place in any open reservation that matches it, so only other cases need saying. */
+function affinityOf({
+  model,
+  reserved,
+}: Vm): { type: string; specificReservation?: { key: string; values: string[] } } | undefined {
+  if (model === "FLEX_START") return { type: "NO_RESERVATION" };
+  if (!reserved || reserved.isOpen) return undefined;
+  const specificReservation = { key: "compute.googleapis.com/reservation-name", values: [reserved.name] };
+  return { type: "SPECIFIC_RESERVATION", specificReservation };
 }
 
 export function instanceArgs(vm: Vm): InstanceArgs {
@@ -87,9 +116,13 @@ export function instanceArgs(vm: Vm): InstanceArgs {
     bootDisk: { autoDelete: true, initializeParams: { image, snapshot, size, type, labels } },
     scratchDisks: Array.from({ length: machine.localSsds }, () => ({ interface: "NVME" })),
     guestAccelerators: machine.accelerator ? [{ type: machine.accelerator, count: machine.gpus }] : undefined,
-    networkInterfaces: [{ network: vm.network, subnetwork: vm.subnet, accessConfigs: vm.externalIp ? [{}] : [] }],
+    networkInterfaces: [
+      { network: vm.network, subnetwork: vm.subnet, nicType: vm.nicType, accessConfigs: vm.externalIp ? [{}] : [] },
+    ],
     serviceAccount: { email: vm.serviceAccount, scopes: SCOPES },
-    reservationAffinity: vm.model === "FLEX_START" ? { type: "NO_RESERVATION" } : undefined,
+    reservationAffinity: affinityOf(vm),
+    minCpuPlatform: vm.reserved?.minCpuPlatform,
+    resourcePolicies: vm.placementPolicy,
     scheduling: schedulingOf(vm),
   };
 }
@@ -114,6 +147,7 @@ export function insertBody(vm: Vm, metadata: Record<string, string>): { name: st
     autoDelete: true,
     initializeParams: { diskType: `zones/${zone}/diskTypes/local-ssd` },
   };
+  const affinity = affinityOf(vm);
   const acceleratorType = path(machine.accelerator, `zones/${zone}/acceleratorTypes`);
   return {
     name,
@@ -130,11 +164,14 @@ export function insertBody(vm: Vm, metadata: Record<string, string>): { name: st
       {
         network: path(vm.network, "global/networks"),
         subnetwork: path(vm.subnet, `regions/${regionOf(zone)}/subnetworks`),
+        nicType: vm.nicType,
         accessConfigs: vm.externalIp ? [{ type: "ONE_TO_ONE_NAT" }] : [],
       },
     ],
     serviceAccounts: [{ email: vm.serviceAccount ?? "default", scopes: SCOPES }],
-    reservationAffinity: vm.model === "FLEX_START" ? { consumeReservationType: "NO_RESERVATION" } : undefined,
+    reservationAffinity: affinity && { consumeReservationType: affinity.type, ...affinity.specificReservation },
+    minCpuPlatform: vm.reserved?.minCpuPlatform,
+    resourcePolicies: vm.placementPolicy && [vm.placementPolicy],
     scheduling: schedulingOf(vm),
   };
 }

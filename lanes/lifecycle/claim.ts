@@ -2,18 +2,35 @@
 import { z } from "zod";
 import { NO_GENERATION } from "../../cloud/storage";
 import { epochSeconds } from "../../util/clock";
-import { LaneError } from "../../util/errors";
+import { allDespiteFailure, LaneError } from "../../util/errors";
 import { hostId } from "../../util/process";
 import type { Context } from "../context";
 import { laneError } from "../errors";
-import { attemptLabels, leftoverSnapshotName, regionOf, secretId, stackName, type LaneId } from "../names";
+import {
+  attemptLabels,
+  leftoverSnapshotName,
+  nodeName,
+  placementPolicyName,
+  regionOf,
+  secretId,
+  stackName,
+  type LaneId,
+} from "../names";
 import { readLease } from "../record/lease";
 import { RECORD } from "../record/objects";
-import { launcherSchema, queuedSchema, specSchema, type Lease, type QueuedLaunch, type Spec } from "../record/schemas";
+import {
+  launcherSchema,
+  nodeCountOf,
+  queuedSchema,
+  specSchema,
+  type Lease,
+  type QueuedLaunch,
+  type Spec,
+} from "../record/schemas";
 import type { LaunchRequest } from "../request/request";
 import { readSecrets } from "../request/secrets";
 import { observeLane, type LaneView } from "../state/observe";
-import { classify } from "../state/verdict";
+import { classify, wasNeverLaunched } from "../state/verdict";
 import { cancelledError, isCancelled, marksSchema, refuseIfCancelled, type Marks } from "./cancellation";
 import { savingSeconds } from "./decision";
 import { release, type ReleaseOptions } from "./release";
@@ -67,9 +84,10 @@ async function clearLeftoverDisk(
   context: Context,
   lane: LaneId,
   spec: Spec,
+  node: number,
   { discardEvidence }: ReleaseOptions,
 ): Promise<void> {
-  const disk = await context.cloud.compute.findDisk({ zone: spec.zone, name: spec.instanceName });
+  const disk = await context.cloud.compute.findDisk({ zone: spec.zone, name: nodeName(spec.instanceName, lane, node) });
   if (!disk) return;
   if (disk.users.length > 0)
     throw laneError("name_taken", `A disk named ${disk.name} is in use in ${disk.zone}. Use --lane-suffix.`);
@@ -82,6 +100,11 @@ async function clearLeftoverDisk(
   };
   if (!discardEvidence) await snapshotDisk(context, snapshot);
   await context.cloud.compute.deleteDisk(disk);
+}
+
+/** The lease makes it, and not Google's provider, because it can be deleted only after the VMs, which the lease deletes. */
+async function addPlacement({ cloud }: Context, { hasPlacement, zone, guest }: Spec): Promise<void> {
+  if (hasPlacement) await cloud.compute.createPlacementPolicy(regionOf(zone), placementPolicyName(guest.attemptId));
 }
 
 async function takeLease(
@@ -121,7 +144,11 @@ export async function claim(context: Context, lane: LaneId, wanted: Claim, optio
       throw contended(lane);
     for (const id of new Set([...predecessors, ...others.map((seen) => seen.attemptId)]))
       await release(context, lane, id, options);
-    await Promise.all([clearLeftoverDisk(context, lane, spec, options), storeSecrets(context, lane, spec)]);
+    await allDespiteFailure([
+      ...Array.from({ length: nodeCountOf(spec) }, (_, node) => clearLeftoverDisk(context, lane, spec, node, options)),
+      storeSecrets(context, lane, spec),
+      addPlacement(context, spec),
+    ]);
     // Ending a predecessor, or a snapshot, can take far longer than a cancel waits for a launcher.
     await refuseIfCancelled(context, lane, marks);
   } catch (error) {
@@ -169,7 +196,7 @@ export function claimFor({ options, marks }: LaunchRequest, view: LaneView, spec
   const { replace, requestId } = options;
   const ending = view.attempts.filter((seen) => seen.instance !== undefined || !seen.teardown);
   const draining = ending.filter(({ instance }) => instance).map((seen) => savingSeconds(seen) + SNAPSHOT_SECONDS);
-  const hadVm = view.current && classify(view.current).stage !== "absent";
+  const hadVm = view.current && !wasNeverLaunched(classify(view.current));
   return {
     spec,
     leaseGeneration: view.leaseGeneration,

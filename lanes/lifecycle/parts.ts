@@ -6,6 +6,7 @@ import { withTimeLimit } from "../../util/waiting";
 import { withSignal, type Context } from "../context";
 import { rescueName } from "../names";
 import { recordPath } from "../record/objects";
+import { nodesOf } from "../state/nodes";
 import type { Observation } from "../state/observe";
 
 const PARALLEL_DELETES = 64;
@@ -22,8 +23,11 @@ export async function deleteParts(bucket: Bucket, parts: StoredObject[]): Promis
   }
 }
 
-export async function hasRescueVm({ cloud }: Context, { attemptId, spec }: Observation): Promise<boolean> {
-  return Boolean(spec && (await cloud.compute.findInstance({ zone: spec.zone, name: rescueName(attemptId) })));
+export async function hasRescueVm({ cloud }: Context, seen: Observation): Promise<boolean> {
+  const { attemptId, spec } = seen;
+  if (!spec) return false;
+  const places = nodesOf(seen).map(({ node }) => ({ zone: spec.zone, name: rescueName(attemptId, node) }));
+  return (await Promise.all(places.map((place) => cloud.compute.findInstance(place)))).some(Boolean);
 }
 
 /** For an attempt whose VM is gone. A failure is only a warning, since the janitor removes what is left. */

@@ -4,21 +4,23 @@ import { CloudError } from "../../cloud/http";
 import { DamagedError, NO_GENERATION, type Bucket } from "../../cloud/storage";
 import { METADATA_KEYS, type StopRequest } from "../../startup/contract/input";
 import { epochSeconds } from "../../util/clock";
+import { allDespiteFailure } from "../../util/errors";
 import { backoff, Deadline, pause, pollUntil } from "../../util/waiting";
 import type { Context } from "../context";
 import { laneError } from "../errors";
-import { secretId, type LaneId } from "../names";
+import { placementPolicyName, regionOf, secretId, type LaneId } from "../names";
 import { changeLease } from "../record/lease";
 import { RECORD, type AttemptKey } from "../record/objects";
 import type { Teardown } from "../record/schemas";
 import { machineOffAt } from "../state/cost";
+import { nodesOf } from "../state/nodes";
 import { observeOne, type Observation } from "../state/observe";
 import { phaseName } from "../state/phase-name";
 import { waitsInQueue } from "../state/started";
-import { classify } from "../state/verdict";
+import { classify, classifyNodes, isFinal, type Judged, type Verdict } from "../state/verdict";
 import { hasOtherOwner, otherOwnerError, savingSeconds } from "./decision";
 import { clearParts } from "./parts";
-import { snapshotAttempt } from "./snapshot";
+import { snapshotNode } from "./snapshot";
 
 export interface ReleaseOptions {
   force: boolean;
@@ -40,32 +42,34 @@ function ignoreStateChange(error: unknown): false {
   throw error;
 }
 
-/** Asks a live guest to stop, and waits, within its save deadline, until it has saved. */
+/** Asks each live guest to stop, and waits, within its save deadline, until it has saved. */
 export function drain(
   context: Context,
   first: Observation,
   { force, request = "cancelled" }: ReleaseOptions,
 ): Promise<Observation> {
   const { cloud, signal } = context;
+  const nodesAt = (seen: Observation, stages: Verdict["stage"][]): Observation[] =>
+    classifyNodes(seen).flatMap((node) => (stages.includes(node.verdict.stage) ? node.seen : []));
   // Nothing has run on a VM that is still on its way, and the old dispatcher's guest takes no requests.
   const hasWorkToSave = (seen: Observation): boolean =>
-    seen.spec !== undefined && ["live", "saving"].includes(classify(seen).stage);
+    seen.spec !== undefined && nodesAt(seen, ["live", "saving"]).length > 0;
   let isFirst = true;
-  let hasAsked = false;
+  const asked = new Set<number | undefined>();
+  const ask = async ({ instance, node }: Observation): Promise<void> => {
+    const asking = instance && cloud.compute.setMetadataValue(instance, METADATA_KEYS.stop, request);
+    if (await asking?.then(() => true, ignoreStateChange)) asked.add(node);
+  };
   const read = async (): Promise<Observation> => {
     const seen = isFirst ? first : await observeOne(context, first.lane, first.attemptId);
-    const { stage } = classify(seen);
-    const needsAsking = !hasAsked && (stage === "live" || stage === "pending");
-    if (needsAsking && !force && hasOtherOwner(seen, await cloud.credentials.principal()))
+    const toAsk = nodesAt(seen, ["live", "pending"]).filter(({ node }) => !asked.has(node));
+    if (toAsk.length > 0 && !force && hasOtherOwner(seen, await cloud.credentials.principal()))
       throw otherOwnerError(seen.lane, seen.spec?.owner);
     if (!hasWorkToSave(seen)) return seen;
     if (isFirst)
-      context.say(`Waiting for ${seen.attemptId} to ${stage === "live" ? "stop and save" : "finish saving"}.`);
+      context.say(`Waiting for ${seen.attemptId} to ${toAsk.length > 0 ? "stop and save" : "finish saving"}.`);
     isFirst = false;
-    if (needsAsking && seen.instance)
-      hasAsked = await cloud.compute
-        .setMetadataValue(seen.instance, METADATA_KEYS.stop, request)
-        .then(() => true, ignoreStateChange);
+    await allDespiteFailure(toAsk.map(ask));
     return seen;
   };
   const deadline = new Deadline(savingSeconds(first));
@@ -88,9 +92,13 @@ export async function stopInstance({ cloud, signal }: Context, instance: Instanc
 }
 
 /** A VM is stopped before its snapshot, so that the snapshot misses no write, and the bill ends even if the snapshot fails. */
-export async function stopVm(context: Context, { lane, attemptId, instance }: Observation): Promise<Observation> {
+export async function stopVm(
+  context: Context,
+  { lane, attemptId, instance, node = 0 }: Observation,
+): Promise<Observation> {
   if (instance) await stopInstance(context, instance);
-  return observeOne(context, lane, attemptId);
+  const nodes = nodesOf(await observeOne(context, lane, attemptId));
+  return nodes[node] ?? nodes[0];
 }
 
 /** Deletion addresses a name, so the id is checked just before, and absence is confirmed after. */
@@ -119,39 +127,77 @@ export async function removeSecrets({ cloud }: Context, { attemptId, spec }: Obs
   );
 }
 
-function freeLease({ cloud }: Context, seen: Observation, hadVm: boolean, staysQueued = false): Promise<void> {
+function freeLease({ cloud }: Context, seen: Observation, isLatest: boolean, staysQueued = false): Promise<void> {
   return changeLease(cloud.bucket, seen.lane, (lease) =>
     lease.attemptId === seen.attemptId && lease.held
       ? {
           held: false,
           launcher: null,
-          attemptId: hadVm ? seen.attemptId : lease.previousAttemptId,
+          attemptId: isLatest ? seen.attemptId : lease.previousAttemptId,
           queued: staysQueued ? lease.queued : null,
         }
       : undefined,
   );
 }
 
+/** It costs nothing, so a failure to delete it must not keep the lane held. */
+async function removePlacement({ cloud, warn }: Context, { attemptId, spec }: Observation): Promise<void> {
+  if (!spec?.hasPlacement) return;
+  const [region, name] = [regionOf(spec.zone), placementPolicyName(attemptId)];
+  await cloud.compute.deletePlacementPolicy(region, name).catch((error: unknown) => {
+    if (!(error instanceof CloudError)) throw error;
+    const mend = `gcloud compute resource-policies delete ${name} --region ${region}`;
+    warn(`The placement policy is left, which costs nothing: ${error.message}. Run \`${mend}\`.`, "placement_left");
+  });
+}
+
 /** It is written only once, unless it is damaged. */
 async function storeTeardown(bucket: Bucket, attempt: AttemptKey, teardown: Omit<Teardown, "format">): Promise<void> {
-  if (await RECORD.teardown.write(bucket, attempt, teardown, NO_GENERATION)) return;
-  await RECORD.teardown.read(bucket, attempt).catch((error: unknown) => {
+  const object = teardown.nodes ? RECORD.nodesTeardown : RECORD.teardown;
+  if (await object.write(bucket, attempt, teardown, NO_GENERATION)) return;
+  await object.read(bucket, attempt).catch((error: unknown) => {
     if (!(error instanceof DamagedError)) throw error;
-    return RECORD.teardown.replaceDamaged(bucket, attempt, teardown, error);
+    return object.replaceDamaged(bucket, attempt, teardown, error);
   });
 }
 
 /** Once the VM and its operations are gone, this is all that tells how an attempt without a result ended. */
-function verdictToStore(seen: Observation): Teardown["verdict"] {
-  const { stage, status, reason, note } = classify(seen);
-  if (stage === "ended" && status !== "running" && status !== "stalled")
-    return { status, currentPhase: phaseName(seen), reason: String(reason), note: String(note) };
+function verdictToStore({ seen, verdict }: Judged): Teardown["verdict"] {
+  const { status, reason, note } = verdict;
+  if (
+    isFinal(verdict) &&
+    status !== "running" &&
+    status !== "stalled" &&
+    (verdict.stage === "ended" || seen.node !== undefined)
+  )
+    return { status, currentPhase: phaseName(seen, verdict), reason: String(reason), note: String(note) };
   return {
     status: "dead",
     currentPhase: "terminal_terminated",
     reason: "cancelled",
     note: "It was ended on request before its guest had reported.",
   };
+}
+
+function teardownOf(seen: Observation, swept = false): Omit<Teardown, "format"> {
+  const endOf = (judged: Judged): NonNullable<Teardown["nodes"]>[number] => ({
+    machineOffAt: judged.seen.instance ? machineOffAt(judged.seen) : null,
+    verdict: verdictToStore(judged),
+    attributes: judged.seen.attributes,
+  });
+  const verdict = classify(seen);
+  const ofNodes = seen.nodes && { nodes: classifyNodes(seen).map(endOf), incomplete: verdict.incomplete ?? false };
+  return { at: epochSeconds(), swept, ...endOf({ seen, verdict }), ...ofNodes };
+}
+
+/** Deletes one node's VM. If its disk has unsaved evidence, a snapshot is taken first. */
+export async function removeVm(context: Context, { seen, verdict }: Judged, discardEvidence: boolean): Promise<void> {
+  if (!seen.instance) return;
+  if (verdict.unsaved && !discardEvidence) {
+    const stopped = await stopVm(context, seen);
+    if (stopped.instance && classify(stopped).unsaved) await snapshotNode(context, stopped);
+  }
+  await deleteVm(context, seen.instance);
 }
 
 /** It touches only this attempt, so finding no VM, or only a later attempt's, is a success. */
@@ -162,32 +208,22 @@ export async function release(
   options: ReleaseOptions,
 ): Promise<Observation> {
   const { bucket } = context.cloud;
-  let seen = await drain(context, await observeOne(context, lane, attemptId), options);
-  const verdict = classify(seen);
-  if (seen.instance) {
-    if (verdict.unsaved && !options.discardEvidence) {
-      const stopped = await stopVm(context, seen);
-      if (stopped.instance && classify(stopped).unsaved) await snapshotAttempt(context, stopped);
-    }
-    await deleteVm(context, seen.instance);
-    // A request that is withdrawn from the queue never was a VM, unless its guest has reported in the meantime.
-    if (waitsInQueue(seen)) seen = await observeOne(context, lane, attemptId);
-  }
-  const hadVm = Boolean(seen.instance ?? seen.ack ?? seen.status ?? seen.result ?? seen.teardown ?? seen.damaged?.[0]);
+  const first = await observeOne(context, lane, attemptId);
+  // Its launcher's process may linger for a moment, but a node that has not been asked for by now never will be.
+  let seen = await drain(context, first.nodes ? { ...first, launching: false } : first, options);
+  await allDespiteFailure(classifyNodes(seen).map((node) => removeVm(context, node, options.discardEvidence)));
+  // A request that is withdrawn from the queue never was a VM, unless its guest has reported in the meantime.
+  if (waitsInQueue(seen)) seen = await observeOne(context, lane, attemptId);
+  const hadVm = nodesOf(seen).some(
+    ({ instance, ack, status, result, teardown, damaged }) =>
+      instance ?? ack ?? status ?? result ?? teardown ?? damaged?.[0],
+  );
   const clearing = hadVm ? clearParts(context, seen) : undefined;
-  await removeSecrets(context, seen);
+  await Promise.all([removeSecrets(context, seen), removePlacement(context, seen)]);
   if (!hadVm) await RECORD.spec.delete(bucket, seen);
-  else if (!seen.teardown) {
-    const teardown = {
-      at: epochSeconds(),
-      swept: options.swept ?? false,
-      machineOffAt: seen.instance ? machineOffAt(seen) : null,
-      verdict: verdictToStore(seen),
-      attributes: seen.attributes,
-    };
-    await storeTeardown(bucket, seen, teardown);
-  }
-  await freeLease(context, seen, hadVm, options.staysQueued);
+  else if (!seen.teardown) await storeTeardown(bucket, seen, teardownOf(seen, options.swept));
+  // An attempt that got only some of its nodes keeps its record, since those have billed.
+  await freeLease(context, seen, hadVm && !classify(seen).incomplete, options.staysQueued);
   await clearing;
   return seen;
 }

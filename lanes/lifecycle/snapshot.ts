@@ -7,6 +7,7 @@ import { laneError } from "../errors";
 import { attemptLabels, LABEL, regionOf, snapshotName, type LaneId } from "../names";
 import { DEFAULT_KEEP_SECONDS } from "../settings/options";
 import { snapshotExpiry } from "../state/kept-disk";
+import { nodesOf } from "../state/nodes";
 import type { Observation } from "../state/observe";
 
 const SNAPSHOT_LIMIT_SECONDS = 1_200;
@@ -16,13 +17,14 @@ export interface SnapshotRequest {
   name: string;
   lane: LaneId;
   attemptId: string;
+  node?: number;
   keepSeconds: number;
 }
 
 /** Returns only once the snapshot is whole. If an interrupted command began that snapshot, it waits for the same one. */
 export async function snapshotDisk(
   { cloud, warn, signal }: Context,
-  { disk, name, lane, attemptId, keepSeconds }: SnapshotRequest,
+  { disk, name, lane, attemptId, node, keepSeconds }: SnapshotRequest,
 ): Promise<void> {
   let expires = Math.ceil(epochSeconds() + keepSeconds);
   try {
@@ -35,7 +37,7 @@ export async function snapshotDisk(
       .createSnapshot(
         disk,
         name,
-        { ...attemptLabels(lane, attemptId), [LABEL.expires]: String(expires) },
+        { ...attemptLabels(lane, attemptId, node), [LABEL.expires]: String(expires) },
         regionOf(disk.zone),
       )
       .catch((error: unknown) => {
@@ -63,13 +65,18 @@ export async function snapshotDisk(
   );
 }
 
-export function snapshotAttempt(context: Context, { instance, lane, attemptId, spec }: Observation): Promise<void> {
+export function snapshotNode(context: Context, { instance, lane, attemptId, node, spec }: Observation): Promise<void> {
   const disk = { zone: String(instance?.zone), name: String(instance?.disks.find(({ boot }) => boot)?.source) };
   return snapshotDisk(context, {
     disk,
-    name: snapshotName(attemptId),
+    name: snapshotName(attemptId, node),
     lane,
     attemptId,
+    node,
     keepSeconds: spec?.keepDiskSeconds ?? DEFAULT_KEEP_SECONDS,
   });
+}
+
+export async function deleteSnapshots({ cloud }: Context, seen: Observation): Promise<void> {
+  await Promise.all(nodesOf(seen).map(({ node }) => cloud.compute.deleteSnapshot(snapshotName(seen.attemptId, node))));
 }

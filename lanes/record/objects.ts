@@ -30,6 +30,8 @@ import {
 export interface AttemptKey {
   lane: LaneId;
   attemptId: string;
+  /** One of its several nodes. */
+  node?: number;
 }
 
 export class JsonObject<Key, Value extends { format: number }> {
@@ -80,9 +82,12 @@ export class JsonObject<Key, Value extends { format: number }> {
 
 const laneFolder = (lane: LaneId): string => `${stackName(lane)}/`;
 
-/** An attempt's record, or one object in it. `OBJECT_NAMES` has those that are not JSON, such as the log. */
-export const recordPath = ({ lane, attemptId }: AttemptKey, name = ""): string =>
-  `${laneFolder(lane)}${attemptId}/${name}`;
+/** Node 0 writes at the top of the record, as the only node of an attempt does. */
+export const nodeFolder = (node = 0): string => (node > 0 ? `${OBJECT_NAMES.nodes}${node}/` : "");
+
+/** An attempt's or a node's record, or one object in it. `OBJECT_NAMES` has those that are not JSON, such as the log. */
+export const recordPath = ({ lane, attemptId, node }: AttemptKey, name = ""): string =>
+  `${laneFolder(lane)}${attemptId}/${nodeFolder(node)}${name}`;
 export const recordUrl = (bucket: string, attempt: AttemptKey): string => `gs://${bucket}/${recordPath(attempt)}`;
 
 /** Sent code is named by its digest, and so shared between lanes. */
@@ -94,11 +99,16 @@ export const inputListingPath = (digest: string): string => `inputs/${digest}.js
 export const inputFilePath = (sha256: string): string => `inputs/files/${sha256}`;
 export const inputPackPath = (digest: string): string => `inputs/packs/${digest}`;
 
-const ofAttempt = <Value extends { format: number }>(
-  name: string,
-  schema: z.ZodType<Value>,
-  format: number,
-): JsonObject<AttemptKey, Value> => new JsonObject((attempt) => recordPath(attempt, name), schema, format);
+const inRecord =
+  (keyOf: (given: AttemptKey) => AttemptKey) =>
+  <Value extends { format: number }>(
+    name: string,
+    schema: z.ZodType<Value>,
+    format: number,
+  ): JsonObject<AttemptKey, Value> =>
+    new JsonObject((given) => recordPath(keyOf(given), name), schema, format);
+const ofAttempt = inRecord(({ lane, attemptId }) => ({ lane, attemptId }));
+const ofNode = inRecord((node) => node);
 
 const leasePath = (lane: LaneId): string => laneFolder(lane) + OBJECT_NAMES.lease;
 const requestPath = ({ lane, requestId }: { lane: LaneId; requestId: string }): string =>
@@ -121,6 +131,8 @@ export const RECORD = {
   spec: ofAttempt(OBJECT_NAMES.spec, specSchema, 2),
   ack: ofAttempt(OBJECT_NAMES.ack, ackSchema, 1),
   teardown: ofAttempt("teardown.json", teardownSchema, 1),
+  /** The same object, for an attempt of several nodes. */
+  nodesTeardown: ofAttempt("teardown.json", teardownSchema, 2),
   decision: ofAttempt("decision.json", decisionSchema, 1),
   cancellation: new JsonObject(cancellationPath, cancellationSchema, 1),
   planCancellation: new JsonObject((plan: PlanId) => `${planFolder(plan)}cancelled.json`, markSchema, 1),
@@ -129,11 +141,11 @@ export const RECORD = {
   sweep: new JsonObject<void, z.infer<typeof markSchema>>(() => "sweep.json", markSchema, 1),
 
   // Written by the guest.
-  status: ofAttempt(OBJECT_NAMES.status, statusSchema, GUEST_FORMATS.status),
-  sentinelList: ofAttempt(OBJECT_NAMES.sentinelList, sentinelListSchema, GUEST_FORMATS.sentinelList),
-  checkpoint: ofAttempt(OBJECT_NAMES.checkpoint, checkpointSchema, GUEST_FORMATS.checkpoint),
-  manifest: ofAttempt(OBJECT_NAMES.manifest, manifestSchema, GUEST_FORMATS.manifest),
-  result: ofAttempt(OBJECT_NAMES.result, resultSchema, GUEST_FORMATS.result),
+  status: ofNode(OBJECT_NAMES.status, statusSchema, GUEST_FORMATS.status),
+  sentinelList: ofNode(OBJECT_NAMES.sentinelList, sentinelListSchema, GUEST_FORMATS.sentinelList),
+  checkpoint: ofNode(OBJECT_NAMES.checkpoint, checkpointSchema, GUEST_FORMATS.checkpoint),
+  manifest: ofNode(OBJECT_NAMES.manifest, manifestSchema, GUEST_FORMATS.manifest),
+  result: ofNode(OBJECT_NAMES.result, resultSchema, GUEST_FORMATS.result),
 };
 
 /** Newest first. */

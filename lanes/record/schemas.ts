@@ -21,10 +21,16 @@ export const specSchema = z.object({
   provisioningModel: z.enum(PROVISIONING_MODELS),
   /** The warning that a Spot VM gets before its 30 s of shutdown begin. */
   preemptionNoticeSeconds: z.number().default(0),
+  /** Of each node. */
   gpuCount: z.number(),
   bootDiskGb: z.number(),
-  /** The price of the machine on demand, and of its disk. */
+  /** The price of all its machines on demand, and of their disks. */
   hourlyUsd: z.number().nullable(),
+  /** The same at the price of its provisioning model. Format 1 does not have it. */
+  estimatedHourlyUsd: z.number().nullable().default(null),
+  reservation: z.string().nullable().default(null),
+  /** Whether the attempt has a placement policy of its own. */
+  hasPlacement: z.boolean().default(false),
   keepDiskSeconds: z.number(),
   /** How long its VM may wait in Compute Engine's queue. */
   queueSeconds: z.number(),
@@ -43,15 +49,12 @@ export const specSchema = z.object({
 });
 export type Spec = z.infer<typeof specSchema>;
 
-/** `ack.json`: a launcher has seen this attempt's VM. */
+export const nodeCountOf = (spec: Pick<Spec, "guest"> | undefined): number => spec?.guest.nodeNames.length || 1;
+
+/** `ack.json`: a launcher has seen this attempt's VM, or all of its VMs. The id is that of node 0. */
 export const ackSchema = z.object({ format: formatVersion, at: z.number(), instanceId: z.string().nullable() });
 
-/** `teardown.json`: Lanes has removed this attempt's VM. */
-export const teardownSchema = z.object({
-  format: formatVersion,
-  at: z.number(),
-  /** Whether the janitor did it. If so, a launch that was killed before it returned may still reconnect to the attempt. */
-  swept: z.boolean(),
+const vmEndSchema = z.object({
   /** Null when the VM had already gone. */
   machineOffAt: z.number().nullable(),
   /** What was known of the ending, for attempts whose guest could not write a result. */
@@ -63,6 +66,17 @@ export const teardownSchema = z.object({
   }),
   /** The guest attributes, which go with the VM. */
   attributes: z.record(z.string(), z.string()),
+});
+
+/** `teardown.json`: Lanes has removed this attempt's VMs. Only an attempt of several nodes has format 2. */
+export const teardownSchema = vmEndSchema.extend({
+  format: formatOneOrTwo,
+  at: z.number(),
+  /** Whether the janitor did it. If so, a launch that was killed before it returned may still reconnect to the attempt. */
+  swept: z.boolean(),
+  nodes: z.array(vmEndSchema).optional(),
+  /** Whether its launch got only some of its nodes. */
+  incomplete: z.boolean().optional(),
 });
 export type Teardown = z.infer<typeof teardownSchema>;
 

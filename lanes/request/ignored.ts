@@ -1,8 +1,7 @@
 // Options that were given and will have no effect. None is ignored in silence.
 import { isDeepStrictEqual } from "node:util";
 import { formatDuration } from "../../util/duration";
-import { buildLadder, type Rung } from "../capacity/ladder";
-import { withSampleZones } from "../capacity/zones";
+import { buildLadder, sampleLadder, type Rung } from "../capacity/ladder";
 import type { Context } from "../context";
 import { regionOfSubnet } from "../names";
 import type { Spec } from "../record/schemas";
@@ -23,7 +22,12 @@ const RULES: { [Key in OptionKey]?: Rule } = {
     !resumeFrom &&
     retries === 0 &&
     "has no effect without --input, --resume-from or --retries",
+  doneWhen: ({ doneWhen, nodes }) => doneWhen === "leader" && nodes === 1 && "has no effect without --nodes",
   force: ({ force, replace }) => force && !replace && "has no effect on a launch without --replace",
+};
+
+/** Those that depend on the ladder. */
+const LADDER_RULES: typeof RULES = {
   spotTolerant: ({ spotTolerant }, ladder) =>
     spotTolerant &&
     !ladder.some(({ model }) => model === "SPOT") &&
@@ -53,22 +57,22 @@ const RULES: { [Key in OptionKey]?: Rule } = {
 
 /** Within one source nothing is stronger, so these are decided by a fixed rule. */
 function shadowed({ options, origins }: Settings): string[] {
-  const { env = {}, envPin = {}, machineType, intent } = options;
+  const { env = {}, envPin = {}, machineType, gpu, intent } = options;
   const pins = Object.keys(envPin)
     .filter((name) => Object.hasOwn(env, name) && env[name] !== envPin[name])
     .map(
       (name) =>
         `${origins[`envPin.${name}`]?.source} has no effect for ${name}, which ${origins[`env.${name}`]?.source} also sets.`,
     );
-  const label = `${origins.intent?.source} only labels the VM, since ${origins.machineType?.source} chooses the machine.`;
-  return [...pins, ...(intent && machineType ? [label] : [])];
+  const label = `${origins.intent?.source} only labels the VM, since ${(origins.machineType ?? origins.gpu)?.source} chooses the machine.`;
+  return [...pins, ...(intent && (machineType ?? gpu) ? [label] : [])];
 }
 
 /** The options must have passed `checkOptions`. `more` has the rules of one way to launch. */
 export function warnOfIgnored({ warn }: Context, settings: Settings, more: typeof RULES = {}): void {
   const { options, origins } = settings;
-  const ladder = buildLadder(withSampleZones(options));
-  const notes = Object.entries({ ...RULES, ...more }).flatMap(([key, rule]) => {
+  const ladder = sampleLadder(options);
+  const notes = Object.entries({ ...RULES, ...(ladder.length > 0 && LADDER_RULES), ...more }).flatMap(([key, rule]) => {
     const why = origins[key] && rule(options, ladder);
     return why ? [`${origins[key]?.source} ${why}.`] : [];
   });
@@ -109,7 +113,7 @@ export function warnOfUnapplied(context: Context, request: LaunchRequest, runnin
     differing.push("resumeFrom");
   // These decide the same field, so the one that the user gave is named.
   const meant: Record<string, string | false> = {
-    machineType: !options.machineType && "intent",
+    machineType: !options.machineType && (options.gpu ? "gpu" : "intent"),
     maxRunDuration: asked.some(({ guest }) => guest.seconds.maxRun < Math.floor(options.maxRunDuration)) && "maxCost",
   };
   const flags = differing.map((key) => flagOf(meant[key] || key));

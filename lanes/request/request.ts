@@ -3,13 +3,13 @@
 import { z } from "zod";
 import { codeSchema } from "../../startup/contract/input";
 import { pinnedInputSchema } from "../../startup/contract/inputs";
-import type { Options } from "../settings/options";
+import type { PlacedOptions } from "../capacity/reservation";
 
 /** It is plain JSON, and holds no secret's value. */
 export const launchRequestSchema = z.object({
   lane: z.object({ issue: z.number(), suffix: z.string().optional() }),
   /** As `resolveSettings` gave them, with durations in seconds. They are not parsed a second time. */
-  options: z.custom<Options>((options) => typeof options === "object" && options !== null),
+  options: z.custom<PlacedOptions>((options) => typeof options === "object" && options !== null),
   code: codeSchema,
   /** Packed code that may not be in the bucket yet: from its names there to its files on this machine. */
   uploads: z.record(z.string(), z.string()).optional(),

@@ -4,11 +4,12 @@ import { HubRepo } from "../../cloud/hub";
 import { RESERVED_VARIABLES } from "../../startup/contract/constants";
 import type { GuestInput } from "../../startup/contract/input";
 import { METADATA_VALUE_LIMIT_BYTES, startupScript } from "../../startup/script";
-import { buildLadder, diskGb } from "../capacity/ladder";
-import { withSampleZones, withZones } from "../capacity/zones";
+import { buildLadder, diskGb, sampleLadder } from "../capacity/ladder";
+import { withReservation, type PlacedOptions } from "../capacity/reservation";
+import { withZones } from "../capacity/zones";
 import type { Context } from "../context";
 import { laneError } from "../errors";
-import { instanceName, newAttemptId, type LaneId } from "../names";
+import { newAttemptId, nodeNames, type LaneId } from "../names";
 import type { Options } from "../settings/options";
 import type { Settings } from "../settings/sources";
 import { resolveCode, uploadCode } from "./code";
@@ -23,10 +24,10 @@ import { commandOf, secretNames, variablesOf } from "./workload";
 
 /** The checks that need neither the network nor the code. */
 export function checkOptions(context: Context, lane: LaneId, options: Options): void {
-  instanceName(context.namePrefix, lane);
+  nodeNames(context.namePrefix, lane, options.nodes);
   commandOf(options);
   if (options.zone && options.region) throw laneError("invalid_settings", "Give either --zone or --region, not both.");
-  buildLadder(withSampleZones(options));
+  sampleLadder(options);
   const variables = Object.keys(variablesOf(options));
   const reserved = [...variables, ...options.secret].find((name) => RESERVED_VARIABLES.includes(name));
   if (reserved) throw laneError("invalid_settings", `The guest sets ${reserved} itself, so it cannot be passed.`);
@@ -59,6 +60,13 @@ async function checkHub(
       `The dataset ${hubRepo} is public, and logs would go there. Make it private, or set hubAllowPublic.`,
     );
   }
+}
+
+/** Looks up what the ladder needs from Compute Engine: the zones of regions, and the reservation. */
+export async function withPlaces(context: Context, options: Options): Promise<PlacedOptions> {
+  const placed = await withReservation(context, await withZones(context, options));
+  buildLadder(placed);
+  return placed;
 }
 
 /** What a retry takes from the try before it. */
@@ -96,7 +104,7 @@ export async function resolveRequest(
     context.cloud.credentials.principal(),
     checkHub(context, options, secrets.HF_TOKEN),
   ]);
-  return { ...request, owner, folder: context.folder, options: await withZones(context, options) };
+  return { ...request, owner, folder: context.folder, options: await withPlaces(context, options) };
 }
 
 /** Sends what the VM will read from the bucket: the code, and the inputs. */

@@ -4,7 +4,8 @@ import type { LaneError } from "../../util/errors";
 import type { Context } from "../context";
 import { laneError } from "../errors";
 import { laneFlags, stackName, type LaneId } from "../names";
-import { RECORD } from "../record/objects";
+import { RECORD, type AttemptKey } from "../record/objects";
+import { nodeCountOf } from "../record/schemas";
 import { observeOne } from "../state/observe";
 import { classify, isFinal } from "../state/verdict";
 
@@ -26,10 +27,12 @@ export interface Saved {
 const isOutput = ({ path }: { path: string }): boolean =>
   [OBJECT_NAMES.outputs, OBJECT_NAMES.external].some((folder) => path.startsWith(folder));
 
-/** guest/record/earlier_attempts.py reads the same files. */
-export async function readSaved(context: Context, lane: LaneId, attemptId: string): Promise<Saved> {
+/** `sizes` has the size of each file, by its path. */
+type SavedByNode = Omit<Saved, "files" | "bytes"> & { sizes: [path: string, size: number][] };
+
+async function readNode(context: Context, attempt: AttemptKey): Promise<SavedByNode> {
   const { bucket } = context.cloud;
-  const attempt = { lane, attemptId };
+  const { lane, attemptId } = attempt;
   const [manifest, checkpoint, result] = await Promise.all([
     RECORD.manifest.read(bucket, attempt),
     RECORD.checkpoint.read(bucket, attempt),
@@ -41,14 +44,30 @@ export async function readSaved(context: Context, lane: LaneId, attemptId: strin
   const earlier = resumedFrom && resumedFrom !== attemptId ? await readSaved(context, lane, resumedFrom) : undefined;
   const isUsers = (entry: { path: string }): boolean =>
     isOutput(entry) && !entry.path.endsWith(`/${COMPLETION_SENTINEL}`);
-  const sizes = new Map(
-    [checkpoint, manifest].flatMap((tree) => tree?.files.filter(isUsers) ?? []).map(({ path, size }) => [path, size]),
-  );
+  const files = [checkpoint, manifest].flatMap((tree) => tree?.files.filter(isUsers) ?? []);
   return {
     hasManifest: manifest !== undefined,
     hasOutputs: [manifest?.files, manifest?.links].some((entries) => entries?.some(isUsers)),
     hasCheckpoint: checkpoint !== undefined || Boolean(earlier?.hasCheckpoint),
     isPartial,
+    sizes: files.map(({ path, size }) => [path, size]),
+  };
+}
+
+/** The files of several nodes count as those of one shared disk. guest/record/earlier_attempts.py reads the same objects. */
+export async function readSaved(context: Context, lane: LaneId, attemptId: string): Promise<Saved> {
+  const [first, spec] = await Promise.all([
+    readNode(context, { lane, attemptId }),
+    RECORD.spec.read(context.cloud.bucket, { lane, attemptId }),
+  ]);
+  const further = Array.from({ length: nodeCountOf(spec) - 1 }, (_, index) => ({ lane, attemptId, node: index + 1 }));
+  const nodes = [first, ...(await Promise.all(further.map((node) => readNode(context, node))))];
+  const sizes = new Map(nodes.flatMap((node) => node.sizes));
+  return {
+    hasManifest: nodes.every(({ hasManifest }) => hasManifest),
+    hasOutputs: nodes.some(({ hasOutputs }) => hasOutputs),
+    hasCheckpoint: nodes.some(({ hasCheckpoint }) => hasCheckpoint),
+    isPartial: nodes.some(({ isPartial }) => isPartial),
     files: sizes.size,
     bytes: [...sizes.values()].reduce((sum, size) => sum + size, 0),
   };

@@ -3,8 +3,9 @@ import type { GuestInput } from "../../startup/contract/input";
 import { epochSeconds } from "../../util/clock";
 import { TOOL_VERSION } from "../../util/package";
 import { diskGb, type Rung } from "../capacity/ladder";
+import { takesPlacement } from "../capacity/machines";
 import type { Context } from "../context";
-import { instanceName, newAttemptId, secretId, stackName } from "../names";
+import { instanceName, newAttemptId, nodeNames, secretId, stackName } from "../names";
 import { RECORD } from "../record/objects";
 import type { Spec } from "../record/schemas";
 import type { LaunchRequest } from "./request";
@@ -35,6 +36,9 @@ export function guestInput(
     setupCommand: options.setupCmd ?? null,
     requirements: options.requirements ?? null,
     gpus,
+    nodeNames: options.nodes > 1 ? nodeNames(context.namePrefix, lane, options.nodes) : [],
+    nodeRank: 0,
+    doneWhen: options.doneWhen,
     env: variablesOf(options),
     secrets: Object.fromEntries(secretNames(options).map((name) => [name, secretId(attemptId, name)])),
     outputs: options.output,
@@ -72,7 +76,7 @@ export function newSpec(
   { earlierBootDeaths = 0, holdSeconds = 0 } = {},
 ): Spec {
   const { options } = request;
-  const { machine, model, zone, hourlyUsd } = rung;
+  const { machine, model, zone, hourlyUsd, estimatedHourlyUsd, reserved } = rung;
   return {
     format: RECORD.spec.format,
     createdAt: epochSeconds(),
@@ -87,6 +91,10 @@ export function newSpec(
     gpuCount: machine.gpus,
     bootDiskGb: diskGb(options),
     hourlyUsd,
+    estimatedHourlyUsd,
+    reservation: reserved?.name ?? null,
+    // A VM in a reservation must have that reservation's own policy, or none.
+    hasPlacement: options.nodes > 1 && takesPlacement(machine) && !reserved,
     earlierBootDeaths,
     // Compute Engine drops a held request by itself, and gets some time to do so.
     queueSeconds: holdSeconds > 0 ? holdSeconds + QUEUE_SECONDS : (options.queueTimeout ?? QUEUE_SECONDS),

@@ -23,7 +23,7 @@ export function secretNames({ secret, hubRepo, notify }: Options): string[] {
 
 export const variablesOf = ({ env, envPin }: Options): Record<string, string> => ({ ...envPin, ...env });
 
-/** Of the code, command, setup, environment, container and inputs. The machine and the limits do not count. */
+/** Of the code, command, setup, environment, container, inputs and nodes. The machine and the limits do not count. */
 export function workloadDigest({
   options,
   code,
@@ -45,8 +45,9 @@ export function workloadDigest({
       [...new Set(options.secret)].sort(),
       options.container ?? null,
       inputs.sort(),
-      // It counts only when given, so that older requests keep their digests. Plans find their finished lanes by those.
+      // These count only when given, so that older requests keep their digests. Plans find their finished lanes by those.
       ...(options.requirements ? [posix.normalize(options.requirements)] : []),
+      ...(options.nodes > 1 ? [{ nodes: options.nodes, doneWhen: options.doneWhen }] : []),
     ]),
   );
 }

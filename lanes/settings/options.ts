@@ -34,6 +34,7 @@ const repeatable = { repeatable: true };
 const once = { once: true };
 
 export const DEFAULT_KEEP_SECONDS = 72 * 3_600;
+export const MOST_NODES = 16;
 export const PROVISIONING_MODELS = ["STANDARD", "SPOT", "FLEX_START"] as const;
 export type ProvisioningModel = (typeof PROVISIONING_MODELS)[number];
 
@@ -235,9 +236,38 @@ export const optionsSchema = z.strictObject({
   }),
 
   ...group("The machine", {
-    gpus: option(value.count.optional(), "the number of GPUs", "count"),
+    gpu: option(
+      value
+        .names(value.filled)
+        .refine((types) => types.length > 0, "must not be empty")
+        .optional(),
+      "these GPUs in place of an intent's, best first, such as H100:8,A100-80GB:8; `lanes gpus` lists them",
+      "type[:count]",
+      repeatable,
+    ),
+    gpus: option(value.count.optional(), "the number of GPUs on each machine", "count"),
     widthRequired: option(off(), "never fall back to fewer GPUs"),
     machineType: option(value.anyCase(name).optional(), "use this machine type instead of an intent's", "type"),
+    reservation: option(
+      value
+        .matching(
+          /^(projects\/[a-z][-a-z0-9.:]*\/reservations\/)?[a-z][-a-z0-9]{0,62}$/,
+          "a reservation's name, or projects/OWNER/reservations/NAME",
+        )
+        .optional(),
+      "try this reservation first",
+      "name",
+    ),
+    nodes: option(
+      value.count.refine((nodes) => nodes >= 1 && nodes <= MOST_NODES, `must be from 1 to ${MOST_NODES}`).default(1),
+      `run the command on this many machines at once, ${MOST_NODES} at most (default: 1)`,
+      "count",
+    ),
+    doneWhen: option(
+      value.choice(["all", "leader"]).default("all"),
+      "with --nodes: the lane is done when all nodes are, or when node 0 is (default: all)",
+      "all|leader",
+    ),
     zone: option(zones.optional(), "the zones to try, in order (default: those of us-central1)", "zone", repeatable),
     region: option(
       value.names(value.anyCase(value.matching(/^[a-z]+-[a-z]+\d+$/, "a region, such as us-east1"))).optional(),
@@ -250,7 +280,7 @@ export const optionsSchema = z.strictObject({
       "keep trying the ladder this long, and wait in Compute Engine's flex-start queue (default: one round)",
       "duration",
     ),
-    maxCost: option(value.usd.optional(), "shorten the run limit so that the VM cannot cost more", "usd"),
+    maxCost: option(value.usd.optional(), "shorten the run limit so that the lane's VMs cannot cost more", "usd"),
     maxAttemptsPerDay: option(
       value.count.refine((cap) => cap > 0, "must be more than 0").default(16),
       "the most VMs for one lane in 24 hours (default: 16)",
@@ -268,7 +298,11 @@ export const optionsSchema = z.strictObject({
       "hours",
     ),
     minRamGb: option(value.amount.optional(), "skip machines with less memory", "gb"),
-    minGpuMemGb: option(value.amount.optional(), "skip GPUs with less memory", "gb"),
+    minGpuMemGb: option(
+      value.amount.optional(),
+      "skip GPUs with less memory; by itself, take the cheapest GPU that has enough",
+      "gb",
+    ),
     bootDiskGb: option(value.count.default(300), "the disk's size (default: 300, or more for large inputs)", "gb"),
   }),
 

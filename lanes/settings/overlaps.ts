@@ -31,6 +31,8 @@ const OVERLAPS: Overlap[] = [
   // The other way round the intent stays, since a machine type already outranks it and it still labels the VM.
   { given: ["intent"], drops: ["machineType"] },
   { given: ["machineType"], drops: ["gpus"] },
+  ...eitherOr(["gpu"], ["intent", "machineType"]),
+  { given: ["gpu"], drops: ["gpus"] },
   {
     given: ["intent"],
     drops: ["gpus"],

@@ -16,7 +16,8 @@ export const latestAttempts = (lease: Lease | undefined): string[] =>
 export function detachedState({ current, detached }: DetachedView): "waiting" | "retrying" | "ended" | undefined {
   const verdict = current && classify(current);
   if (!detached || (verdict && !isFinal(verdict))) return undefined;
-  const hasOwnVerdict = current && verdict?.stage === "ended" && !detached.after.includes(current.attemptId);
+  const hasOwnVerdict =
+    current && verdict?.stage === "ended" && !verdict.incomplete && !detached.after.includes(current.attemptId);
   if (detached.ended) return hasOwnVerdict ? undefined : "ended";
   if (!hasOwnVerdict) return "waiting";
   return detached.retries > 0 && isRetried(verdict.reason) ? "retrying" : undefined;

@@ -36,8 +36,8 @@ export async function recentAttempts(context: Context, lane: LaneId, view: LaneV
 
 const isOn =
   ({ machine, model }: Rung) =>
-  ({ spec }: PastAttempt) =>
-    spec.machineType === machine.machineType && spec.provisioningModel === model;
+  ({ spec, verdict }: PastAttempt) =>
+    !verdict.incomplete && spec.machineType === machine.machineType && spec.provisioningModel === model;
 
 /** How often in a row this workload died in boot. A workload that has been changed since starts from zero. */
 export function bootDeaths(history: PastAttempt[], rung: Rung, workloadDigest: string): number {
@@ -59,9 +59,12 @@ export function reorder(ladder: Rung[], history: PastAttempt[]): Rung[] {
   return [...ladder.filter((rung) => !wasDropped(rung)), ...ladder.filter(wasDropped)];
 }
 
-/** A brake on an orchestrator that relaunches in a loop. */
-export function checkDailyCap(lane: LaneId, history: PastAttempt[], cap: number): void {
-  if (history.filter(({ verdict }) => verdict.stage !== "absent" && !lostCapacity(verdict)).length < cap) return;
-  const note = `${stackName(lane)} has had ${cap} VMs in 24 hours. Find out why they ended, or raise --max-attempts-per-day.`;
+/** A brake on an orchestrator that relaunches in a loop. `sinceThen` counts the attempts made since `history` was read. */
+export function checkDailyCap(lane: LaneId, history: PastAttempt[], cap: number, sinceThen = 0): void {
+  const billed = history.filter(
+    ({ verdict }) => verdict.incomplete ?? (verdict.stage !== "absent" && !lostCapacity(verdict)),
+  );
+  if (billed.length + sinceThen < cap) return;
+  const note = `${stackName(lane)} has had ${cap} attempts with VMs in 24 hours. Find out why they ended, or raise --max-attempts-per-day.`;
   throw laneError("gcp_attempt_cap_exceeded", note);
 }

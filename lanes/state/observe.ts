@@ -6,15 +6,16 @@ import { DamagedError } from "../../cloud/storage";
 import { OBJECT_NAMES } from "../../startup/contract/constants";
 import { resultSchema, type Status } from "../../startup/contract/reports";
 import { epochSeconds, parseTime } from "../../util/clock";
+import { groupBy } from "../../util/group-by";
 import { hostId, isEarlierExecution, isProcessAlive } from "../../util/process";
 import type { Context } from "../context";
 import { laneError } from "../errors";
-import { attemptOf, instanceName, stackName, type LaneId } from "../names";
+import { attemptOf, instanceName, nodeName, nodeNamePattern, nodeNumberOf, stackName, type LaneId } from "../names";
 import { readLease, type Leased } from "../record/lease";
-import { listAttempts, RECORD, type AttemptKey } from "../record/objects";
-import { ackSchema, type Detached, type Lease, type Spec, type Teardown } from "../record/schemas";
+import { listAttempts, nodeFolder, RECORD, type AttemptKey } from "../record/objects";
+import { ackSchema, nodeCountOf, type Detached, type Lease, type Spec, type Teardown } from "../record/schemas";
 import { readAttributes } from "./attributes";
-import { RecordFiles, withCancelAdvice } from "./record-files";
+import { RecordFiles, withCancelAdvice, type Files } from "./record-files";
 
 /** What is known of one VM, from Compute Engine and from its guest. */
 export interface VmFacts {
@@ -24,6 +25,8 @@ export interface VmFacts {
   result?: z.infer<typeof resultSchema>;
   /** What was done to the VM. They are read only when the guest has not said how it ended. */
   operations: Operation[];
+  /** The files of its record that are there, and could not be understood. */
+  damaged?: string[];
 }
 
 /** What is known of an attempt as a whole, from the commands that started and ended it. */
@@ -34,11 +37,14 @@ export interface AttemptFacts extends AttemptKey {
   teardown?: Teardown;
   /** Whether a launcher is still at work on it. */
   launching: boolean;
-  /** The files of its record that are there, and could not be understood. */
-  damaged?: string[];
+  /** Set if it has several. `nodesOf` makes an observation of each. */
+  nodes?: VmFacts[];
 }
 
-/** One VM within its attempt, as seen at one moment. */
+/**
+ * An attempt, or one of its nodes, as seen at one moment. For an attempt of several nodes, the facts of the VM are those
+ * of node 0, except that `instance` is any that still exists, and `damaged` covers them all.
+ */
 export type Observation = AttemptFacts & VmFacts;
 
 /** The last status that the guest reported. */
@@ -80,56 +86,101 @@ export function isAtWork(launcher: { host: string; pid: number; until: number } 
 const isLaunching = (lease: Lease | undefined, attemptId: string): boolean =>
   lease?.attemptId === attemptId && lease.held && isAtWork(lease.launcher);
 
+/** Where the VM is, or would be. */
+export const placeOf = ({
+  lane,
+  spec,
+  node = 0,
+}: AttemptKey & { spec?: Spec }): { zone: string; name: string } | undefined =>
+  spec && { zone: spec.zone, name: nodeName(spec.instanceName, lane, node) };
+
 async function operationsOf(
   { cloud }: Context,
-  { spec, instance, ack }: Omit<Observation, "operations">,
+  seen: AttemptKey & Pick<Observation, "spec" | "instance" | "ack">,
 ): Promise<Operation[]> {
-  const place = instance ?? (spec && { zone: spec.zone, name: spec.instanceName });
+  const { spec, instance, ack, node } = seen;
+  const place = instance ?? placeOf(seen);
   const all = place ? await cloud.compute.operationsOn(place) : [];
   const since = (spec?.createdAt ?? Infinity) - CLOCK_SKEW_SECONDS;
   const inserts = all.filter((each) => each.operationType === "insert" && parseTime(each.insertTime) >= since);
   // Within the clocks' skew, an insert may be the previous attempt's. So one that is surely after our spec is preferred.
   const insert = inserts.find((each) => parseTime(each.insertTime) >= since + CLOCK_SKEW_SECONDS) ?? inserts.at(-1);
-  const id = instance?.id ?? ack?.instanceId ?? insert?.targetId;
+  const id = instance?.id ?? (node ? undefined : ack?.instanceId) ?? insert?.targetId;
   return all.filter((each) => id !== undefined && each.targetId === id);
 }
 
 export interface Known {
-  /** The attempt's VM, if a listing made just before had it. */
-  listed?: Instance;
+  /** Those of the attempt's VMs that a listing made just before had. */
+  listed?: Instance[];
   lease?: Lease;
   /** Read only what the verdict needs, which leaves `ack` unknown. For reports on many lanes, never for acting on one. */
   verdictOnly?: boolean;
+}
+
+/** `attempt` has the node's own status and result, as `record` has read them. */
+async function observeVm(
+  context: Context,
+  attempt: AttemptKey & Files,
+  record: RecordFiles,
+  listed: Instance | undefined,
+): Promise<VmFacts> {
+  const { attemptId, spec, status, teardown, node = 0 } = attempt;
+  let [instance, result] = [listed, attempt.result];
+  // The reads so far were not one instant: since then a VM may have appeared, or saved and gone.
+  const place = placeOf(attempt);
+  if ((!result || acceptsDamage(context)) && !instance && place && !teardown) {
+    const found = await context.cloud.compute.findInstance(place);
+    if (found && attemptOf(found)?.attemptId === attemptId) instance = found;
+  }
+  const heartbeatDue = (status?.heartbeatAt ?? 0) + (spec?.guest.seconds.heartbeat ?? 0) + HEARTBEAT_SLACK_SECONDS;
+  const recordIsCurrent = result !== undefined || (instance?.status === "RUNNING" && epochSeconds() < heartbeatDue);
+  const fresh = instance && !recordIsCurrent ? await readAttributes(context, instance) : {};
+  if (!recordIsCurrent) result = await record.read("result");
+  if (!acceptsDamage(context)) record.checkEnough({ instance, result, teardown });
+  const attributes = { ...(teardown?.nodes?.[node] ?? teardown)?.attributes, ...fresh };
+  const needsCause = !result && !teardown && (!instance || isStopped(instance.status));
+  const operations = needsCause ? await operationsOf(context, { ...attempt, instance }) : [];
+  return { instance, status, result, attributes, operations, damaged: [...record.damaged.keys()] };
+}
+
+async function observeFurtherNode(context: Context, node: AttemptKey & Files, listed?: Instance): Promise<VmFacts> {
+  const record = new RecordFiles(context.cloud.bucket, node);
+  const [status, result] = await Promise.all([record.read("status"), record.read("result")]);
+  return observeVm(context, { ...node, status, result }, record, listed);
 }
 
 export async function observeAttempt(
   context: Context,
   lane: LaneId,
   attemptId: string,
-  { listed, lease, verdictOnly }: Known = {},
+  { listed = [], lease, verdictOnly }: Known = {},
 ): Promise<Observation> {
-  const { bucket, compute } = context.cloud;
-  const record = new RecordFiles(bucket, { lane, attemptId });
-  const needsOnlyVerdict = verdictOnly && (listed !== undefined || (lease?.held && lease.attemptId === attemptId));
-  const files = await (needsOnlyVerdict ? record.readForVerdict(listed !== undefined) : record.readAll());
-  const { spec, ack, status, teardown, result: firstResult } = files;
+  const key = { lane, attemptId };
+  const record = new RecordFiles(context.cloud.bucket, key);
+  const needsOnlyVerdict = verdictOnly && (listed.length > 0 || (lease?.held && lease.attemptId === attemptId));
+  let files = await (needsOnlyVerdict ? record.readForVerdict(listed.length > 0) : record.readAll());
+  // If the spec is damaged, the VMs' labels still show the nodes that must be ended.
+  const count = Math.max(nodeCountOf(files.spec), ...listed.map((vm) => nodeNumberOf(vm) + 1));
+  // Only the acknowledgement tells a node that has gone from one that was never made.
+  if (count > 1 && !("ack" in files)) files = await record.readAll();
+  const { spec, ack, teardown } = files;
   const launching = !ack && isLaunching(lease, attemptId);
-  let [instance, result] = [listed, firstResult];
-  // The reads above were not one instant: since then a VM may have appeared, or saved and gone.
-  if ((!result || acceptsDamage(context)) && !instance && spec && !teardown) {
-    const found = await compute.findInstance({ zone: spec.zone, name: spec.instanceName });
-    if (found && attemptOf(found)?.attemptId === attemptId) instance = found;
-  }
-  const heartbeatDue = (status?.heartbeatAt ?? 0) + (spec?.guest.seconds.heartbeat ?? 0) + HEARTBEAT_SLACK_SECONDS;
-  const recordIsCurrent = result !== undefined || (instance?.status === "RUNNING" && epochSeconds() < heartbeatDue);
-  const attributes = instance && !recordIsCurrent ? await readAttributes(context, instance) : {};
-  if (!recordIsCurrent) result = await record.read("result");
-  if (!acceptsDamage(context)) record.checkEnough({ instance, result, teardown });
-  const damaged = [...record.damaged.keys()];
-  const seen = { lane, attemptId, now: epochSeconds(), instance, spec, ack, status, result, teardown, launching };
-  const known = { ...seen, damaged, attributes: { ...teardown?.attributes, ...attributes } };
-  const needsCause = !result && !teardown && (!instance || isStopped(instance.status));
-  return { ...known, operations: needsCause ? await operationsOf(context, known) : [] };
+  const nodes = await Promise.all(
+    Array.from({ length: count }, (_, node) => {
+      const vm = listed.find((each) => nodeNumberOf(each) === node);
+      if (node === 0) return observeVm(context, { ...key, ...files }, record, vm);
+      return observeFurtherNode(context, { ...key, ...files, node }, vm);
+    }),
+  );
+  const seen = { ...key, now: epochSeconds(), spec, ack, teardown, launching, ...(nodes[0] as VmFacts) };
+  if (count === 1) return seen;
+  const vms = nodes.flatMap(({ instance }) => instance ?? []);
+  return {
+    ...seen,
+    nodes,
+    instance: vms.find(({ status }) => !isStopped(status)) ?? vms[0],
+    damaged: nodes.flatMap(({ damaged = [] }, node) => damaged.map((name) => nodeFolder(node) + name)),
+  };
 }
 
 export interface LaneChoice {
@@ -139,7 +190,7 @@ export interface LaneChoice {
   except?: string;
   /** Also find out whether the runner has work for the lane. */
   withDetached?: boolean;
-  /** For a report on many lanes: the project's VMs by name, and the lane's lease. Only what the verdicts need is then read. */
+  /** For a report on many lanes: the project's VMs by the name of their node 0, and the lane's lease. Only what the verdicts need is then read. */
   scanned?: { vms: Map<string, Instance[]>; leased: Leased };
 }
 
@@ -165,7 +216,7 @@ export async function observeLane(context: Context, lane: LaneId, choice: LaneCh
   let partial: CloudError | undefined;
   const named = async (name: string): Promise<Instance[]> => {
     if (scanned) return [...(scanned.vms.get(name) ?? [])];
-    const listing = await context.cloud.compute.reachableInstances(name);
+    const listing = await context.cloud.compute.reachableInstances(nodeNamePattern(name, lane));
     if (listing.partial && !acceptsDamage(context)) throw listing.partial;
     partial ??= listing.partial;
     return listing.vms;
@@ -184,11 +235,11 @@ export async function observeLane(context: Context, lane: LaneId, choice: LaneCh
     );
   }
   if (lease && lease.instanceName !== usualName) vms.push(...(await named(lease.instanceName)));
-  const owned = new Map<string, Instance>();
-  for (const vm of vms) {
+  const isOwn = (vm: Instance): boolean => {
     const found = attemptOf(vm);
-    if (found && stackName(found.lane) === stackName(lane)) owned.set(found.attemptId, vm);
-  }
+    return found !== undefined && stackName(found.lane) === stackName(lane);
+  };
+  const owned = groupBy(vms.filter(isOwn), (vm) => String(attemptOf(vm)?.attemptId));
   const latestId = damagedLease ? (await listAttempts(context.cloud.bucket, lane))[0] : lease?.attemptId;
   const currentId = choice.attemptId ?? (lease?.held ? latestId : ([...owned.keys()][0] ?? latestId));
   const ids = new Set([...(currentId ? [currentId] : []), ...owned.keys()]);
@@ -202,7 +253,7 @@ export async function observeLane(context: Context, lane: LaneId, choice: LaneCh
   // Without a lease, or a spec that names its zone, a VM that was not found may be in the zone that did not answer.
   const mayBeAnywhere = !current?.instance && (!lease || current?.damaged?.includes(OBJECT_NAMES.spec));
   if (partial && mayBeAnywhere) throw partial;
-  const foreign = vms.filter((vm) => ![...owned.values()].includes(vm));
+  const foreign = vms.filter((vm) => !isOwn(vm));
   return { lease, leaseGeneration: generation, current, attempts, foreign, damagedLease, detached };
 }
 

@@ -3,6 +3,7 @@ import { isoTime } from "../../util/clock";
 import { laneFlags, stackName, type LaneId } from "../names";
 import type { QueuedLaunch } from "../record/schemas";
 import { describeWait, waitsForRunner, type DetachedView } from "./detached";
+import { vmsOf } from "./nodes";
 import { isAtWork } from "./observe";
 import type { Summary } from "./summary";
 import { classify, isFinal } from "./verdict";
@@ -13,7 +14,7 @@ function waitingForCapacity({ lease, current }: DetachedView): WaitingLaunch | u
   if (!lease?.queued || !isAtWork(lease.queued)) return undefined;
   const trying = lease.held ? current : undefined;
   if (!trying) return lease.queued;
-  const hasVm = trying.instance !== undefined && trying.instance.status !== "PENDING";
+  const hasVm = vmsOf(trying).some(({ status }) => status !== "PENDING");
   if (hasVm || trying.ack || trying.status || trying.result) return undefined;
   // Its first try may still succeed.
   return lease.queued.failures > 0 || isFinal(classify(trying)) ? lease.queued : undefined;

@@ -1,20 +1,23 @@
 // What a VM costs an hour. Every report takes its rates from here, and they are launch's own unless the settings differ.
 import { isStopped, type Disk, type Instance } from "../../cloud/compute-resources";
 import {
-  bootDiskHourlyUsd,
   bootDiskType,
   describeCustomIntent,
   describeMachine,
   DISK_TYPE,
-  diskHourlyUsd,
   INTENTS,
+  type Machine,
+} from "../capacity/machines";
+import {
+  bootDiskHourlyUsd,
+  diskHourlyUsd,
   machineHourlyUsd,
   roundUsd,
   vmHourlyUsd,
-  type Machine,
-} from "../capacity/machines";
+  type Rate,
+} from "../capacity/prices";
 import { LABEL } from "../names";
-import type { Spec } from "../record/schemas";
+import { nodeCountOf, type Spec } from "../record/schemas";
 import type { Options } from "../settings/options";
 
 /** The settings that give prices. */
@@ -30,17 +33,22 @@ function machineOf(machineType: string, gpus: number, intent: string | undefined
 }
 
 /**
- * An attempt's rates while its machine is on, and for its disk alone. The rate at launch stands, since the launcher may
+ * The rates of each of an attempt's VMs: while its machine is on, and for its disk alone. The rate at launch stands, since the launcher may
  * have had prices that we lack, unless our settings price that machine or its disk.
  */
-export function ratesOf(spec: Spec, pricing: Pricing): { whole: number | null; disk: number } {
-  const { machineType, provisioningModel: model, bootDiskGb, hourlyUsd: atLaunch } = spec;
+export function ratesOf(spec: Spec, pricing: Pricing, rate: Rate = "cautious"): { whole: number | null; disk: number } {
+  const { machineType, provisioningModel: model, bootDiskGb } = spec;
   const { prices = {} } = pricing;
   const machine = machineOf(machineType, spec.gpuCount, spec.intent, pricing);
   const keys = [`${machineType}/${model}`, machineType, bootDiskType(machineType), DISK_TYPE];
   // The price of the machine type would leave out GPUs that only the launcher knew of.
   const isRepriced = machine.gpus >= spec.gpuCount && keys.some((key) => key in prices);
-  const today = vmHourlyUsd(machine, model, bootDiskGb, prices);
+  const today = vmHourlyUsd(machine, model, bootDiskGb, prices, rate);
+  // Format 1 has no estimate. If that launch had the list price, the list also has its model's.
+  const wasListPrice = spec.hourlyUsd === vmHourlyUsd(machine, model, bootDiskGb);
+  const ofAll =
+    rate === "cautious" ? spec.hourlyUsd : (spec.estimatedHourlyUsd ?? (wasListPrice ? null : spec.hourlyUsd));
+  const atLaunch = ofAll && ofAll / nodeCountOf(spec);
   return {
     whole: isRepriced ? (today ?? atLaunch) : (atLaunch ?? today),
     disk: bootDiskHourlyUsd(machineType, bootDiskGb, prices),
@@ -62,12 +70,13 @@ export function instanceHourlyUsd(
   disks: Disk[],
   spec: Spec | undefined,
   pricing: Pricing,
+  rate: Rate = "cautious",
 ): number | null {
   if (vm.status === "PENDING") return 0;
   const ofDisks = (chosen: Disk[]): (number | null)[] =>
     chosen.map(({ type, sizeGb }) => diskHourlyUsd(type, sizeGb, pricing.prices));
   if (spec) {
-    const own = rateWhile(vm.status, ratesOf(spec, pricing));
+    const own = rateWhile(vm.status, ratesOf(spec, pricing, rate));
     const bootDisk = vm.disks.find(({ boot }) => boot)?.source;
     return sumOfKnown([own, ...ofDisks(disks.filter(({ name }) => name !== bootDisk))]);
   }
@@ -76,5 +85,8 @@ export function instanceHourlyUsd(
   const intent = Object.keys(pricing.intents ?? {}).find((name) => name === vm.labels[LABEL.intent]);
   const machine = machineOf(vm.machineType, gpus, intent, pricing);
   const model = vm.scheduling.provisioningModel ?? "STANDARD";
-  return sumOfKnown([isStopped(vm.status) ? 0 : machineHourlyUsd(machine, model, pricing.prices), ...ofDisks(disks)]);
+  return sumOfKnown([
+    isStopped(vm.status) ? 0 : machineHourlyUsd(machine, model, pricing.prices, rate),
+    ...ofDisks(disks),
+  ]);
 }

@@ -4,7 +4,7 @@ import { OBJECT_NAMES } from "../../startup/contract/constants";
 import { RECORD, recordPath, type AttemptKey } from "../record/objects";
 import type { Observation } from "./observe";
 
-type Files = Pick<Observation, "spec" | "ack" | "status" | "teardown" | "result">;
+export type Files = Pick<Observation, "spec" | "ack" | "status" | "teardown" | "result">;
 
 export const withCancelAdvice = ({ message, object }: DamagedError): DamagedError =>
   new DamagedError(`${message}. If a newer Lanes wrote it, upgrade. Otherwise \`lanes cancel\` frees the lane`, object);

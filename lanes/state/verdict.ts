@@ -5,6 +5,8 @@ import { detailSchema, TERMINAL_PHASES, type Ending, type TerminalPhase } from "
 import { parseTime } from "../../util/clock";
 import { formatDuration } from "../../util/duration";
 import { aboutReason, type Reason } from "../reasons";
+import { combine } from "./combined-verdict";
+import { nodesOf } from "./nodes";
 import type { Observation } from "./observe";
 
 export interface Verdict {
@@ -25,6 +27,12 @@ export interface Verdict {
   workloadStarted?: boolean;
   /** Whether its disk may hold evidence that is nowhere else. */
   unsaved: boolean;
+  /** For an attempt of several nodes, the verdict on each. */
+  nodes?: Verdict[];
+  /** Of several nodes, the one whose failure ended the others. */
+  failedNode?: number;
+  /** Its launch made only some of its nodes, so nothing can run on them. */
+  incomplete?: boolean;
 }
 
 /** In missed heartbeats. The guest's own watchdogs act after ten, so it can report a cause before it is taken for dead. */
@@ -35,6 +43,9 @@ const SILENT_LOG_SECONDS = 1_800;
 const NOT_YET_RUNNING = ["PENDING", "PROVISIONING", "STAGING"];
 
 export const isFinal = ({ stage }: Verdict): boolean => stage === "ended" || stage === "absent";
+
+/** Whether its launch never got what the workload needs. The attempt before it then counts as the lane's latest. */
+export const wasNeverLaunched = ({ stage, incomplete }: Verdict): boolean => stage === "absent" || incomplete === true;
 
 export const hasUnsavedEvidence = ({ stage, unsaved }: Verdict): boolean => stage === "ended" && unsaved;
 
@@ -167,7 +178,7 @@ function byMachine(seen: Observation, phase: string | null): PartialVerdict {
 }
 
 /** The verdict on one VM: its guest's own if it gave one, and otherwise what Compute Engine and the heartbeats show. */
-export function classify(seen: Observation): Verdict {
+function classifyVm(seen: Observation): Verdict {
   const ending = seen.result?.ending ?? detailOf(seen)?.ending;
   const terminal = ending?.phase ?? TERMINAL_PHASES.find((phase) => phase === seen.attributes.phase);
   if (terminal) return byGuest(terminal, ending, seen);
@@ -177,4 +188,23 @@ export function classify(seen: Observation): Verdict {
   const judged = byMachine(seen, phase);
   const neverRan = ["pending", "absent"].includes(judged.stage) || lostCapacity(judged);
   return { phase, ...judged, reason: judged.reason ?? null, note: judged.note ?? null, unsaved: !neverRan };
+}
+
+export function classify(seen: Observation): Verdict {
+  if (!seen.nodes) return classifyVm(seen);
+  return combine(
+    seen,
+    nodesOf(seen).map((node) => ({ seen: node, verdict: classifyVm(node), heardAt: heartbeatAt(node) })),
+  );
+}
+
+export interface Judged {
+  seen: Observation;
+  verdict: Verdict;
+}
+
+/** Each node with its verdict. That may rest on what the other nodes know, so `classify` of one node is not enough. */
+export function classifyNodes(attempt: Observation): Judged[] {
+  const verdict = classify(attempt);
+  return nodesOf(attempt).map((seen, node) => ({ seen, verdict: verdict.nodes?.[node] ?? verdict }));
 }

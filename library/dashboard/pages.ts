@@ -1,11 +1,13 @@
 // The pages are made here and hold no script. A live one reloads itself.
+import { describeMachines } from "../../lanes/capacity/machines";
 import { attemptTime, stackName } from "../../lanes/names";
 import type { AttemptKey } from "../../lanes/record/objects";
 import { PARTS, sumCosts } from "../../lanes/state/cost";
 import { describeLeftOut, showSum } from "../../lanes/state/left-out";
+import { placeOf, type Observation } from "../../lanes/state/observe";
 import { sentinelsOf } from "../../lanes/state/sentinels";
 import { phaseName } from "../../lanes/state/phase-name";
-import { classify, isFinal } from "../../lanes/state/verdict";
+import { classify, classifyNodes, isFinal } from "../../lanes/state/verdict";
 import type { ShownStatus } from "../../stacks/fleet/lane-status";
 import type { AttemptDetail, Overview } from "../../stacks/fleet/overview";
 import type { AttemptSpending, LaneSpending } from "../../stacks/fleet/spending";
@@ -80,12 +82,12 @@ function detailOf({ shown, attempts }: LaneSpending): string | null {
 }
 
 function laneRow(spending: LaneSpending, start: number, now: number): Html {
-  const { lane, shown, machineType, attempts, hourlyUsd, leftOut } = spending;
+  const { lane, shown, machineType, nodeCount, attempts, estimatedHourlyUsd, leftOut } = spending;
   const last = attempts.at(-1);
   const name = last ? html`<a href="${linkTo(last)}">${stackName(lane)}</a>` : stackName(lane);
   const problems = new Set([shown ?? [], attempts.map((each) => each.shown)].flat().flatMap(problemsOf));
   const spent = showSum(sumCosts(attempts.map(({ cost }) => cost)).total, leftOut, usd);
-  return html`<tr><td class="tight">${name}</td><td class="tight">${shown && badge(shown)} <small>${detailOf(spending)}</small></td><td class="tight dim">${machineType}</td><td><div class="track">${attempts.map((each) => bar(each, start, now - start))}</div>${[...problems].map(problem)}</td><td class="tight">${showSum(hourlyUsd, [], hourly)}</td><td class="tight">${spent}</td></tr>`;
+  return html`<tr><td class="tight">${name}</td><td class="tight">${shown && badge(shown)} <small>${detailOf(spending)}</small></td><td class="tight dim">${describeMachines(machineType, nodeCount)}</td><td><div class="track">${attempts.map((each) => bar(each, start, now - start))}</div>${[...problems].map(problem)}</td><td class="tight">${showSum(estimatedHourlyUsd, [], hourly)}</td><td class="tight">${spent}</td></tr>`;
 }
 
 function timeline({ lanes, now, since }: Overview): Html {
@@ -124,7 +126,7 @@ export function overviewPage(project: string, overview: Overview): string {
   ];
   const unpricedNow = leftOutNow.filter(({ lane }) => lane !== null);
   const tiles = [
-    tile("Being spent now", showSum(overview.hourlyUsd, unpricedNow, hourly)),
+    tile("Being spent now", showSum(overview.estimatedHourlyUsd, unpricedNow, hourly)),
     tile("Spent in this period", showSum(overview.usdInPeriod, leftOut, usd)),
     tile("Live lanes", live),
     tile("Open gates", openGates.length),
@@ -143,6 +145,18 @@ export function overviewPage(project: string, overview: Overview): string {
   );
 }
 
+function nodesSection(attempt: Observation, chosen: number): Html {
+  const { failedNode } = classify(attempt);
+  const rows = classifyNodes(attempt).map(({ seen, verdict }, node) => [
+    node === chosen ? `${node}, shown below` : html`<a href="${linkTo(attempt)}&node=${node}">${node}</a>`,
+    placeOf(seen)?.name ?? null,
+    seen.instance?.status ?? "gone",
+    verdict.status,
+    `${verdict.reason ?? verdict.phase ?? ""}${node === failedNode ? ", the first to fail" : ""}`,
+  ]);
+  return section("Nodes", ["Node", "Name", "VM", "Status", "Detail"], rows, "");
+}
+
 export function attemptPage(detail: AttemptDetail): string {
   const { lane, attemptId, seen, shown, cost, log } = detail;
   const { found: manifest, error: manifestError } = detail.manifest;
@@ -159,6 +173,7 @@ export function attemptPage(detail: AttemptDetail): string {
   );
   const sections = [
     html`<section>${badge(shown)} ${seen && (verdict?.note ?? phaseName(seen))} <small>${[machineType, provisioningModel, zone].filter(Boolean).join(", ")}</small>${problemsOf(shown).map(problem)}<pre>${seen?.spec?.guest.command}</pre></section>`,
+    seen?.nodes && nodesSection(seen, detail.node),
     html`<section><h2>Log <small>the last 64 KiB</small></h2>${log.error && problem(`Unreadable: ${log.error.message}`)}<div class="log"><pre>${log.found?.replace(/\r\n?/g, "\n")}</pre></div></section>`,
     section(
       "Sentinels",

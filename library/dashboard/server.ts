@@ -46,14 +46,16 @@ export async function serveDashboard(session: Session, scope: Scope, port: numbe
     }
     const [lane, attemptId] = [tryParseStackName(query.get("lane") ?? ""), query.get("attempt") ?? ""];
     if (!lane || !ATTEMPT_ID.test(attemptId)) return [404, notice("That names no attempt.")];
-    return [200, attemptPage(await readAttemptDetail(session, lane, attemptId))];
+    const node = query.get("node");
+    if (node !== null && !/^\d{1,2}$/.test(node)) return [404, notice("That names no node.")];
+    return [200, attemptPage(await readAttemptDetail(session, lane, attemptId, node ? Number(node) : undefined))];
   }
 
   function failure(error: unknown): [number, string] {
     const known = asLaneError(error);
     if (!known && !session.signal?.aborted) session.warn(String((error as Error).stack));
     return [
-      known?.reason === "unknown_attempt" ? 404 : 503,
+      ["unknown_attempt", "unknown_node"].includes(String(known?.reason)) ? 404 : 503,
       notice(`Nothing can be shown, which says nothing about the lanes. ${(error as Error).message}`, true),
     ];
   }

@@ -9,6 +9,7 @@ const RESOURCE_TYPES = new Map([
   ["gcp:cloudrunv2/job:Job", "google_cloud_run_v2_job"],
   ["gcp:cloudrunv2/jobIamMember:JobIamMember", "google_cloud_run_v2_job_iam_member"],
   ["gcp:cloudscheduler/job:Job", "google_cloud_scheduler_job"],
+  ["gcp:compute/firewall:Firewall", "google_compute_firewall"],
   ["gcp:compute/instance:Instance", "google_compute_instance"],
   ["gcp:projects/service:Service", "google_project_service"],
   ["gcp:projects/iAMCustomRole:IAMCustomRole", "google_project_iam_custom_role"],

@@ -37,15 +37,19 @@ function convert(value: unknown, type: Type, direction: "in" | "out"): unknown {
   return Object.fromEntries(fields);
 }
 
+/** Pulumi's bridge shows a list of at most one item as that item. The protocol gives that limit only for blocks. */
+const isSingleItem = (block: Block, name: string): boolean =>
+  name === "resource_policies" && block.attributes.some((each) => each.name === "machine_type");
+
 /** Every attribute is present: null when unset, and `[]` for an absent block. */
 export function toTerraform(block: Block, properties: Properties): Properties {
   const known = [...block.attributes.map(attributeName), ...block.children.map(childName)];
   const stray = Object.keys(properties).find((key) => !known.includes(key) && !key.startsWith("__"));
   if (stray) throw new Error(`Google's provider has no property ${stray} here`);
-  const attributes = block.attributes.map((each) => [
-    each.name,
-    convert(properties[attributeName(each)], each.type, "in"),
-  ]);
+  const attributes = block.attributes.map((each) => {
+    const value = properties[attributeName(each)];
+    return [each.name, convert(value && isSingleItem(block, each.name) ? [value].flat() : value, each.type, "in")];
+  });
   const children = block.children.map((child) => {
     const items = ([properties[childName(child)] ?? []].flat() as Properties[]).map((item) =>
       toTerraform(child.block, item),
@@ -56,7 +60,10 @@ export function toTerraform(block: Block, properties: Properties): Properties {
 }
 
 export function toPulumi(block: Block, state: Properties): Properties {
-  const attributes = block.attributes.map((each) => [attributeName(each), convert(state[each.name], each.type, "out")]);
+  const attributes = block.attributes.map((each) => {
+    const value = convert(state[each.name], each.type, "out");
+    return [attributeName(each), isSingleItem(block, each.name) ? ((value as unknown[] | null)?.[0] ?? null) : value];
+  });
   const children = block.children.map((child) => {
     const items = ([state[child.name] ?? []].flat() as Properties[]).map((item) => toPulumi(child.block, item));
     return [childName(child), child.single || child.maxItems === 1 ? (items[0] ?? null) : items];

@@ -10,11 +10,14 @@ import type { World } from "../world";
 import { imageSizeGb, machineType, regionOf, ZONES } from "./catalog";
 import { newSnapshot, type Disks } from "./disks";
 import { applyFilter } from "./filter";
+import { firewallRoutes } from "./firewalls";
 import { insertInstance } from "./insert";
 import { API_ROOT, link, newFingerprint } from "./links";
 import { networkRoutes, PROJECT_LIMITS, quotasOf } from "./networks";
 import { startOperation } from "./operations";
 import { demandOfInsert, demandOfRequest } from "./permissions";
+import { placementRoutes } from "./placement";
+import { describeReservations } from "./reservations";
 import { insertSchema, labelsSchema, metadataItems, resourceName } from "./rules";
 
 const PAGE = 500;
@@ -45,18 +48,22 @@ function describeZone(zone: string): object {
 /** Compute Engine, `v1` and `beta` alike. */
 export class ComputeApi {
   private readonly byRequestId = new Map<string, unknown>();
-  private readonly routes = [
-    ...this.catalogRoutes(),
-    ...this.instanceRoutes(),
-    ...this.diskRoutes(),
-    ...this.operationRoutes(),
-  ];
+  private readonly routes: Route[];
 
   constructor(
     private readonly world: World,
     private readonly disks: Disks,
     private readonly power: Power,
-  ) {}
+  ) {
+    this.routes = [
+      ...this.catalogRoutes(),
+      ...this.instanceRoutes(),
+      ...this.diskRoutes(),
+      ...this.operationRoutes(),
+      ...firewallRoutes(world),
+      ...placementRoutes(world),
+    ];
+  }
 
   async handle(call: Call): Promise<unknown> {
     const [, project = "", path = ""] = /^\/compute\/(?:v1|beta)\/projects\/([^/]+)(.*)$/.exec(call.path) ?? [];
@@ -64,7 +71,10 @@ export class ComputeApi {
     if (image)
       return view === "imageFamilyViews" ? { image: describeImage(project, image) } : describeImage(project, image);
     if (call.account) demandOfRequest(this.world, call, path);
-    if (!call.vm && /^\/(regions|global\/networks|global\/routes)\b/.test(path))
+    if (
+      !call.vm &&
+      /^\/(regions(?!\/[^/]+\/(operations|resourcePolicies))|global\/networks|global\/routes)\b/.test(path)
+    )
       return dispatch(networkRoutes(this.world), call, `projects/${project}${path}`);
     if (project !== PROJECT) throw notFound(`projects/${project}`);
     if (call.vm) this.authorizeGuest(call, call.vm, path);
@@ -132,6 +142,9 @@ export class ComputeApi {
         defaultServiceAccount: DEFAULT_ACCOUNT,
         quotas: quotasOf(this.world, PROJECT_LIMITS),
       })),
+      route("GET", "/aggregated/reservations", (call) =>
+        this.aggregated(call, "reservations", describeReservations(this.world)),
+      ),
       route("GET", "/zones", (call) => list(call, ZONES.map(describeZone))),
       route("GET", "/zones/:", (_, zone) => describeZone(zone)),
       route("GET", "/zones/:/machineTypes/:", (_, zone, name) => {
@@ -268,7 +281,7 @@ export class ComputeApi {
       if (!found) throw notFound(`operations/${name}`);
       return found;
     };
-    const scope = "/(?:global|zones/[^/]+)/operations";
+    const scope = "/(?:global|(?:zones|regions)/[^/]+)/operations";
     return [
       route("GET", "/zones/:/operations", (call, zone) =>
         list(

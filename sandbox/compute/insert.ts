@@ -8,7 +8,10 @@ import type { World } from "../world";
 import { regionOf, type MachineType } from "./catalog";
 import type { Disks } from "./disks";
 import { lastSegment, link, newFingerprint, newResource } from "./links";
+import { networkOf } from "./networks";
 import { startOperation } from "./operations";
+import { placementsFor } from "./placement";
+import { placeFor } from "./reservations";
 import { checkInsert, checkTypeUrls, type InsertRequest } from "./rules";
 
 const QUEUE_CHECK_MS = 250;
@@ -35,6 +38,8 @@ function describeInstance(
     canIpForward: false,
     deletionProtection: false,
     guestAccelerators: request.guestAccelerators,
+    reservationAffinity: request.reservationAffinity,
+    minCpuPlatform: request.minCpuPlatform,
     serviceAccounts: request.serviceAccounts.map(({ email, scopes }) => ({
       email: email === "default" ? DEFAULT_ACCOUNT : email,
       scopes,
@@ -48,7 +53,7 @@ function describeInstance(
     networkInterfaces: request.networkInterfaces.map((nic, index) => ({
       ...nic,
       name: `nic${index}`,
-      network: link(`global/networks/${lastSegment(nic.network ?? "default")}`),
+      network: networkOf(nic),
       networkIP: "192.0.2.2",
       accessConfigs: nic.accessConfigs?.map((config) => ({ ...config, natIP: "198.51.100.2" })),
     })),
@@ -94,7 +99,7 @@ async function awaitCapacity(world: World, request: InsertRequest, vm: Vm): Prom
   for (; ; await sleep(QUEUE_CHECK_MS)) {
     if (world.state.vms.get(`${vm.zone}/${request.name}`) !== vm)
       throw new ApiError(404, "RESOURCE_NOT_FOUND", "The instance was deleted");
-    const refusal = capacityError(world, request, vm.zone);
+    const refusal = vm.reservation ? undefined : capacityError(world, request, vm.zone);
     if (!refusal || Date.now() >= Date.parse(vm.resource.creationTimestamp) + holdMs) return refusal;
   }
 }
@@ -122,7 +127,10 @@ export function insertInstance(
   const existing = world.state.disks.get(`${zone}/${diskName}`);
   if (existing?.users.length) throw invalid(`The disk resource '${existing.selfLink}' is already being used`);
   const { disk, make } = existing ? { disk: existing, make: undefined } : disks.plan(zone, diskName, params);
-  const resource = describeInstance(request, zone, type, disk);
+  const resource = {
+    ...describeInstance(request, zone, type, disk),
+    resourcePolicies: placementsFor(world, request, zone),
+  };
   const vm: Vm = {
     zone,
     resource,
@@ -132,6 +140,7 @@ export function insertInstance(
     attributes: {},
     attributeWrites: [],
     preempted: false,
+    reservation: placeFor(world, request, zone),
     epoch: 0,
   };
   world.state.vms.set(key, vm);

@@ -4,7 +4,7 @@ import { PROJECT } from "../address";
 import { notFound, readJson, route, type Route } from "../http";
 import type { World } from "../world";
 import { regionOf, ZONES } from "./catalog";
-import { API_ROOT, link } from "./links";
+import { API_ROOT, lastSegment, link } from "./links";
 
 const HOST_PROJECT = `${PROJECT}-host`;
 const REGIONS = [...new Set(ZONES.map(regionOf))];
@@ -19,6 +19,13 @@ const SUBNETS = [
     network: SHARED,
   })),
 ];
+
+/** A card that names only its subnet is in that subnet's network. */
+export function networkOf({ network, subnetwork }: { network?: string; subnetwork?: string }): string {
+  const ofSubnet = SUBNETS.find(({ path }) => subnetwork?.endsWith(path))?.network;
+  return ofSubnet ? url(ofSubnet) : link(`global/networks/${lastSegment(network ?? "default")}`);
+}
+
 /** The gateway beside the closed subnet serves a web proxy, and no VM. */
 const NAT_ENDPOINTS = new Map([
   ["us-east1", "ENDPOINT_TYPE_VM"],

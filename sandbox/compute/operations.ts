@@ -16,14 +16,15 @@ export function startOperation(
   target: Target,
   work: () => unknown,
 ): OperationResource {
-  const zone = /\/zones\/([^/]+)/.exec(target.selfLink)?.[1];
+  const scope = /\/((?:zones|regions)\/[^/]+)/.exec(target.selfLink)?.[1] ?? "global";
   const name = `operation-${Date.now()}-${newId()}`;
   const now = new Date().toISOString();
   const operation: OperationResource = {
     kind: "compute#operation",
     id: newId(),
     name,
-    zone: zone && link(`zones/${zone}`),
+    zone: scope.startsWith("zones/") ? link(scope) : undefined,
+    region: scope.startsWith("regions/") ? link(scope) : undefined,
     operationType,
     targetLink: target.selfLink,
     targetId: target.id,
@@ -31,7 +32,7 @@ export function startOperation(
     progress: 0,
     insertTime: now,
     startTime: now,
-    selfLink: link(`${zone ? `zones/${zone}` : "global"}/operations/${name}`),
+    selfLink: link(`${scope}/operations/${name}`),
   };
   world.state.operations.set(name, operation);
   const fail = (cause: unknown): void => {

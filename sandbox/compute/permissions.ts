@@ -11,7 +11,7 @@ const REQUEST = /^(?:\/(zones\/[^/]+|regions\/[^/]+|global|aggregated)(?=\/))?(?
 export function demandOfRequest(world: World, call: Call, path: string): void {
   const [, scope, collection = "projects", name, action] = REQUEST.exec(path) ?? [];
   if (call.method === "POST" && collection === "instances" && !name) return;
-  const kind = collection === "operations" ? `${scope === "global" ? "global" : "zone"}Operations` : collection;
+  const kind = collection === "operations" ? `${scope?.replace(/s\/.*/, "")}Operations` : collection;
   const read = name || collection === "projects" ? "get" : "list";
   const verb = { GET: read, POST: "create", DELETE: "delete" }[call.method];
   const permission = `compute.${kind}.${(action === "wait" ? "get" : action) ?? verb}`;
@@ -29,6 +29,7 @@ export function demandOfInsert(world: World, call: Call, zone: string, request: 
     [request.labels, "instances.setLabels", instance],
     [request.tags.items?.length, "instances.setTags", instance],
     [request.serviceAccounts.length, "instances.setServiceAccount", instance],
+    [request.resourcePolicies, "resourcePolicies.use", request.resourcePolicies?.[0]],
     [true, "disks.create", disk],
     [request.disks[0]?.initializeParams.labels, "disks.setLabels", disk],
     [true, "subnetworks.use", subnet],

@@ -47,15 +47,30 @@ export const insertSchema = z.looseObject({
   tags: z.object({ items: z.array(resourceName).optional() }).default({}),
   disks: z.array(attachedDisk).min(1),
   networkInterfaces: z
-    .array(z.looseObject({ network: z.string().optional(), accessConfigs: z.array(z.looseObject({})).optional() }))
+    .array(
+      z.looseObject({
+        network: z.string().optional(),
+        subnetwork: z.string().optional(),
+        nicType: z.enum(["GVNIC", "VIRTIO_NET"]).optional(),
+        accessConfigs: z.array(z.looseObject({})).optional(),
+      }),
+    )
     .min(1),
   guestAccelerators: z.array(z.looseObject({ acceleratorCount: z.number() })).default([]),
   serviceAccounts: z.array(z.object({ email: z.string(), scopes: z.array(z.string()).default([]) })).default([]),
+  resourcePolicies: z.array(z.string()).max(1).optional(),
+  reservationAffinity: z
+    .object({
+      consumeReservationType: z.enum(["ANY_RESERVATION", "SPECIFIC_RESERVATION", "NO_RESERVATION"]),
+      key: z.string().optional(),
+      values: z.array(z.string()).optional(),
+    })
+    .optional(),
   params: z.looseObject({ requestValidForDuration: z.object({ seconds: z.coerce.number() }).optional() }).optional(),
   // Unknown fields are dropped: the provider sends `nodeAffinities: [null]`, and crashes if that is echoed.
   scheduling: z
     .object({
-      provisioningModel: z.enum(["STANDARD", "SPOT", "FLEX_START"]).default("STANDARD"),
+      provisioningModel: z.enum(["STANDARD", "SPOT", "FLEX_START", "RESERVATION_BOUND"]).default("STANDARD"),
       preemptible: z.boolean().default(false),
       automaticRestart: z.boolean().optional(),
       onHostMaintenance: z.enum(["MIGRATE", "TERMINATE"]).optional(),

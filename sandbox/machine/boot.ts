@@ -23,6 +23,8 @@ export class Boot {
   private readonly path: ImagePath;
   private readonly init: ChildProcess;
   private readonly replies: AsyncIterator<string>;
+  /** It counts as running, and never gets as far as its scripts. */
+  private readonly isHung: boolean;
   readonly ended: Promise<unknown>;
 
   constructor(
@@ -33,6 +35,7 @@ export class Boot {
     this.folder = world.path("boots", `${vm.resource.id}-${vm.epoch}`);
     const disk = world.path("disks", vm.diskId);
     const facts = { instance: vm.resource.name };
+    this.isHung = world.faults.take("no-boot", facts) !== undefined;
     this.layOut(disk);
     this.path = new ImagePath(process.env.PATH ?? "", this.folder);
     rmSync(join(disk, "run"), { recursive: true, force: true });
@@ -49,7 +52,7 @@ export class Boot {
     this.copyToSerial(this.init.stdio[3] as Readable, "startup-script");
     this.copyToSerial(this.init.stdio[4] as Readable, "shutdown-script");
     if (world.faults.take("close-console", facts)) this.init.stdio[3]?.destroy();
-    this.send("startup-script");
+    if (!this.isHung) this.send("startup-script");
   }
 
   private get isolated(): boolean {
@@ -134,7 +137,8 @@ export class Boot {
 
   async runShutdownScript(limitMs: number, rebooting: boolean): Promise<void> {
     this.write("shutdown-target", rebooting ? "reboot.target" : "poweroff.target");
-    if (this.send("shutdown-script")) await Promise.race([this.replies.next(), sleep(limitMs, null, { ref: false })]);
+    if (!this.isHung && this.send("shutdown-script"))
+      await Promise.race([this.replies.next(), sleep(limitMs, null, { ref: false })]);
   }
 
   countOomKill(): void {

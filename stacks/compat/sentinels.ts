@@ -132,10 +132,15 @@ export async function dispatcherSentinels(
   isOver: boolean,
 ): Promise<Reported> {
   const { issue } = attempt.lane;
-  const read = readerOf(context, attempt);
+  const readers = new Map<number, ReturnType<typeof readerOf>>();
+  const read = (name: string, node = 0): Promise<Buffer | undefined> => {
+    const reader = readers.get(node) ?? readerOf(context, { ...attempt, node });
+    readers.set(node, reader);
+    return reader(name);
+  };
   const unread: string[] = [];
   const adapt = async (sentinel: Sentinel): Promise<Sentinel | undefined> => {
-    const body = sentinel.stored ? await read(sentinel.name) : undefined;
+    const body = sentinel.stored ? await read(sentinel.name, sentinel.node) : undefined;
     if (body) return fromStored(issue, sentinel, body);
     if (sentinel.stored || isOver) unread.push(sentinel.name);
     const sentinel_fp = sentinel.sentinel_fp.slice(0, FINGERPRINT_DIGITS);

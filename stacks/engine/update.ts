@@ -4,6 +4,7 @@ import { readReports, reportedError, writeHandoff, type Handoff, type Report } f
 import { despiteInterruption } from "../../lanes/context";
 import type { LaneId } from "../../lanes/names";
 import { variableOf } from "../../lanes/settings/options";
+import { nodesOf } from "../../lanes/state/nodes";
 import { observeOne } from "../../lanes/state/observe";
 import { classify } from "../../lanes/state/verdict";
 import { LaneError } from "../../util/errors";
@@ -37,7 +38,9 @@ async function isStalled(session: Session, lane: LaneId, stack: Stack): Promise<
   if (!decision || decision.outcome === "reconnected") return false;
   try {
     const seen = await observeOne(despiteInterruption(session), lane, decision.attemptId);
-    return !seen.ack && classify(seen).stage === "ended" && seen.instance?.status !== "RUNNING";
+    return (
+      !seen.ack && nodesOf(seen).some((node) => classify(node).stage === "ended" && node.instance?.status !== "RUNNING")
+    );
   } catch (error) {
     if (!(error instanceof CloudError)) throw error;
     session.say(`A lookup failed during the create: ${error.message}`);

@@ -1,6 +1,6 @@
 // What bills now, and at what rate. Each report sums these, so they all give a lane the same price.
 import type { Disk, Instance, Snapshot } from "../../cloud/compute-resources";
-import { diskHourlyUsd, roundUsd } from "../../lanes/capacity/machines";
+import { diskHourlyUsd, roundUsd, type Rate } from "../../lanes/capacity/prices";
 import { attemptOf, stackName } from "../../lanes/names";
 import type { Observation } from "../../lanes/state/observe";
 import { instanceHourlyUsd, sumOfKnown, type Pricing } from "../../lanes/state/rates";
@@ -26,7 +26,7 @@ export interface Bill {
 }
 
 /** A disk that a VM uses is part of that VM's bill. */
-export function billsOf({ vms, disks, snapshots }: Billing, pricing: Pricing): Bill[] {
+export function billsOf({ vms, disks, snapshots }: Billing, pricing: Pricing, rate: Rate = "cautious"): Bill[] {
   const disksByName = groupBy(disks, ({ name }) => name);
   const bill = (kind: Bill["kind"], resource: Bill["resource"], usd: number | null, isAttempt = false): Bill => {
     const owner = attemptOf(resource);
@@ -36,7 +36,12 @@ export function billsOf({ vms, disks, snapshots }: Billing, pricing: Pricing): B
     ...vms.map(({ vm, attempt }) => {
       const named = vm.disks.flatMap(({ source = "" }) => disksByName.get(source) ?? []);
       const attached = named.filter(({ zone }) => zone === vm.zone);
-      return bill("instance", vm, instanceHourlyUsd(vm, attached, attempt?.found?.spec, pricing), Boolean(attempt));
+      return bill(
+        "instance",
+        vm,
+        instanceHourlyUsd(vm, attached, attempt?.found?.spec, pricing, rate),
+        Boolean(attempt),
+      );
     }),
     ...disks
       .filter(({ users }) => users.length === 0)

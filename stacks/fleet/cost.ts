@@ -1,7 +1,8 @@
-import { PRICES_AS_OF, type Prices } from "../../lanes/capacity/machines";
+import { PRICES_AS_OF, type Prices } from "../../lanes/capacity/prices";
 import { stackName } from "../../lanes/names";
 import { sumCosts } from "../../lanes/state/cost";
 import { describeLeftOut, type LeftOut } from "../../lanes/state/left-out";
+import { nodesOf } from "../../lanes/state/nodes";
 import { groupBy } from "../../util/group-by";
 import type { Session } from "../session";
 import { Scan, type AttemptFilter } from "./scan";
@@ -16,7 +17,7 @@ const totalOf = (lanes: LaneSpending[]): { usd: ReturnType<typeof sumCosts>; lef
 
 // eslint-disable-next-line @typescript-eslint/explicit-function-return-type -- the literal is the type's definition
 function laneReport(spending: LaneSpending) {
-  const { lane, shown, hourlyUsd, attempts } = spending;
+  const { lane, shown, hourlyUsd, estimatedHourlyUsd, attempts } = spending;
   return {
     lane: stackName(lane),
     status: shown?.status ?? null,
@@ -25,6 +26,7 @@ function laneReport(spending: LaneSpending) {
     note: shown?.unreadable ?? null,
     ...totalOf([spending]),
     hourly_usd_now: hourlyUsd,
+    estimated_hourly_usd_now: estimatedHourlyUsd,
     attempts: attempts.map(({ attemptId, seen, shown: own, cost }) => ({
       attempt_id: attemptId,
       status: own.status,
@@ -33,6 +35,7 @@ function laneReport(spending: LaneSpending) {
       note: own.unreadable,
       damaged: own.damaged,
       machine_type: seen?.spec?.machineType ?? seen?.instance?.machineType ?? null,
+      node_count: seen ? nodesOf(seen).length : null,
       provisioning_model: seen?.spec?.provisioningModel ?? null,
       seconds: Object.fromEntries(cost.spans.map(({ part, from, to }) => [part, Math.round(to - from)])),
       usd: cost.usd && sumCosts([cost]),
@@ -41,7 +44,8 @@ function laneReport(spending: LaneSpending) {
 }
 
 // eslint-disable-next-line @typescript-eslint/explicit-function-return-type -- the literal is the type's definition
-function costReport({ lanes, usdInPeriod, hourlyUsd, leftOutNow }: Spending, prices: Prices | undefined) {
+function costReport(spending: Spending, prices: Prices | undefined) {
+  const { lanes, usdInPeriod, hourlyUsd, estimatedHourlyUsd, leftOutNow } = spending;
   const unpriced = lanes
     .flatMap(({ attempts }) => attempts)
     .flatMap(({ seen, cost }) => (seen?.spec && !cost.usd ? seen.spec.machineType : []));
@@ -53,6 +57,7 @@ function costReport({ lanes, usdInPeriod, hourlyUsd, leftOutNow }: Spending, pri
     ...totalOf(lanes),
     usd_in_period: usdInPeriod,
     hourly_usd_now: hourlyUsd,
+    estimated_hourly_usd_now: estimatedHourlyUsd,
     left_out_now: leftOutNow,
     issues: [...groupBy(lanes, ({ lane }) => lane.issue)].map(([issue, ofIssue]) => ({
       issue,

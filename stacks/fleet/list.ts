@@ -1,5 +1,5 @@
 import type { Snapshot } from "../../cloud/compute-resources";
-import { attemptOf, snapshotName, stackName, type LaneId } from "../../lanes/names";
+import { attemptOf, nodeNumberOf, snapshotName, stackName, type LaneId } from "../../lanes/names";
 import { refusalOf, summarizeRefused } from "../../lanes/state/detached";
 import { snapshotAsKept, type KeptDisk } from "../../lanes/state/kept-disk";
 import { queuedLaunchOf, summarizeQueued } from "../../lanes/state/queue";
@@ -17,7 +17,7 @@ import { Scan, type LatestAttempts } from "./scan";
 const LISTED_FIELDS = [
   ...(["lane", "issue", "lane_suffix", "attempt_id", "status", "current_phase", "phase", "progress"] as const),
   ...(["reason", "gate", "exit_code", "persist", "instance_name", "instance_status", "zone"] as const),
-  ...(["machine_type", "owner", "deadline", "record_url", "kept_disk"] as const),
+  ...(["machine_type", "owner", "deadline", "record_url", "kept_disk", "node_count", "failed_node"] as const),
 ];
 
 type ListedFields = { [Key in (typeof LISTED_FIELDS)[number]]: Summary[Key] | null };
@@ -60,8 +60,7 @@ function fromRecord(bucket: string, lane: LaneId, view: LatestView, snapshots: S
   const queued = queuedLaunchOf(view);
   const withoutAttempt = queued ? summarizeQueued(lane, queued, view) : summarizeRefused(lane, view);
   if (withoutAttempt) return withoutAttempt;
-  const own = current && snapshots.find(({ name }) => name === snapshotName(current.attemptId));
-  return exists(current) ? summarize(bucket, current, own) : {};
+  return exists(current) ? summarize(bucket, current, snapshots) : {};
 }
 
 function listedLanes(
@@ -90,7 +89,7 @@ function listedLanes(
       ...listedFields({ ...known, status, phase, reason }),
       ...(unreadable ? { note: unreadable } : { torn_down: isTornDown }),
       earlier_kept_disks: snapshots
-        .filter(({ name }) => !latest.found || name !== snapshotName(known.attempt_id ?? ""))
+        .filter((each) => !latest.found || each.name !== snapshotName(known.attempt_id ?? "", nodeNumberOf(each)))
         .map((each) => ({ ...snapshotAsKept(each), attempt_id: attemptOf(each)?.attemptId })),
       hourly_usd: hourlyUsdOf(bills),
       queued_since: known.queued_since ?? null,

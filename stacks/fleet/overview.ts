@@ -3,13 +3,14 @@ import type { LaneId } from "../../lanes/names";
 import { RECORD } from "../../lanes/record/objects";
 import { latestStatus, type Observation } from "../../lanes/state/observe";
 import { withSentinels } from "../../lanes/state/sentinels";
+import { classify } from "../../lanes/state/verdict";
 import type { Manifest } from "../../startup/contract/reports";
 import { epochSeconds } from "../../util/clock";
 import { readLogEnd } from "../inspect/log-reader";
 import { findingsIn, isLeak, type AuditRecord } from "../janitor/findings";
 import { DEFAULT_LIMITS } from "../janitor/limits";
 import type { Session } from "../session";
-import { observeTarget } from "../target";
+import { chooseNode, observeTarget } from "../target";
 import { runnerProblemFor } from "./lane-status";
 import { orError, type OrError } from "./or-error";
 import { Scan, type Resources } from "./scan";
@@ -85,6 +86,8 @@ export async function readOverview(
 
 /** Each part is read by itself, so that one which is damaged hides no other. */
 export interface AttemptDetail extends AttemptSpending {
+  /** The node whose log and manifest these are. */
+  node: number;
   log: OrError<string>;
   manifest: OrError<Manifest | undefined>;
 }
@@ -93,18 +96,24 @@ async function readLogTail(session: Session, seen: Observation): Promise<string>
   return (await readLogEnd(session, seen, LOG_TAIL_BYTES)).toString() || (latestStatus(seen)?.logTail ?? "");
 }
 
-export async function readAttemptDetail(session: Session, lane: LaneId, attemptId: string): Promise<AttemptDetail> {
-  const key = { lane, attemptId };
-  const reading = await orError(observeTarget(session, key).then((seen) => withSentinels(session, seen)));
+export async function readAttemptDetail(
+  session: Session,
+  lane: LaneId,
+  attemptId: string,
+  chosen?: number,
+): Promise<AttemptDetail> {
+  const reading = await orError(
+    observeTarget(session, { lane, attemptId }).then((seen) => withSentinels(session, seen)),
+  );
   if (reading.error?.reason === "unknown_attempt") throw reading.error;
+  const node = chosen ?? (reading.found && classify(reading.found).failedNode) ?? 0;
+  const key = { lane, attemptId, node };
+  const seen = reading.found && chooseNode(reading.found, node);
   const [manifest, log] = await Promise.all([
     orError(RECORD.manifest.read(session.cloud.bucket, key)),
     orError(
-      readLogTail(
-        session,
-        reading.found ?? { ...key, now: epochSeconds(), launching: false, attributes: {}, operations: [] },
-      ),
+      readLogTail(session, seen ?? { ...key, now: epochSeconds(), launching: false, attributes: {}, operations: [] }),
     ),
   ]);
-  return { ...attemptSpending(lane, { attemptId, reading }, session.options), manifest, log };
+  return { ...attemptSpending(lane, { attemptId, reading }, session.options), node, manifest, log };
 }

@@ -9,6 +9,7 @@ import {
   attemptRunBy,
   attemptTime,
   LABEL,
+  leaderNameOf,
   stackName,
   tryParseStackName,
   type LaneId,
@@ -16,6 +17,7 @@ import {
 import { provesTeardown, readLease, type Leased } from "../../lanes/record/lease";
 import { listAttempts, listDetached, type AttemptKey } from "../../lanes/record/objects";
 import type { Lease } from "../../lanes/record/schemas";
+import { vmsOf } from "../../lanes/state/nodes";
 import { observeAttempt, observeLane, observeOne, type LaneView, type Observation } from "../../lanes/state/observe";
 import { classify } from "../../lanes/state/verdict";
 import { epochSeconds } from "../../util/clock";
@@ -82,6 +84,7 @@ export interface Resources extends Billing {
 
 interface Listings extends Omit<Billing, "vms"> {
   vms: Instance[];
+  /** By the name of their node 0. */
   vmsByName: Map<string, Instance[]>;
   /** By lane, the attempts that have a VM, a disk or a snapshot. */
   owners: Map<string, AttemptKey[]>;
@@ -122,7 +125,7 @@ export class Scan {
         vms,
         disks,
         snapshots,
-        vmsByName: groupBy(vms, ({ name }) => name),
+        vmsByName: groupBy(vms, leaderNameOf),
         owners,
         detached: new Set(marked.found?.map(stackName)),
       };
@@ -143,8 +146,10 @@ export class Scan {
   /** It is read by itself if its lane cannot be read, or if the lane's name does not lead to this VM. */
   private attemptOn(vm: Instance, { lane, attemptId }: AttemptKey): Promise<OrError<Observation>> {
     return remembered(this.attemptsWithVm, vm.id, async () => {
-      const found = (await this.viewOf(lane)).found?.attempts.find(({ instance }) => instance?.id === vm.id);
-      const known = { listed: vm, verdictOnly: true };
+      const found = (await this.viewOf(lane)).found?.attempts.find((seen) =>
+        vmsOf(seen).some(({ id }) => id === vm.id),
+      );
+      const known = { listed: [vm], verdictOnly: true };
       return found ? { found } : orError(this.limitReads(observeAttempt, this.session, lane, attemptId, known));
     });
   }

@@ -1,5 +1,5 @@
 // The money of a scan, for `lanes cost` and the dashboard.
-import { roundUsd } from "../../lanes/capacity/machines";
+import { roundUsd } from "../../lanes/capacity/prices";
 import { stackName, type LaneId } from "../../lanes/names";
 import { costOf, spentSince, UNKNOWN_COST, type AttemptCost } from "../../lanes/state/cost";
 import type { LeftOut } from "../../lanes/state/left-out";
@@ -26,9 +26,11 @@ export interface LaneSpending {
   /** Absent when all that is left of the lane is something that bills. */
   shown?: ShownStatus;
   machineType?: string;
+  nodeCount?: number;
   /** Oldest first. */
   attempts: AttemptSpending[];
   hourlyUsd: number | null;
+  estimatedHourlyUsd: number | null;
   /** What the sum of its attempts lacks. */
   leftOut: LeftOut[];
 }
@@ -39,6 +41,7 @@ export interface Spending {
   usdInPeriod: number;
   leftOut: LeftOut[];
   hourlyUsd: number;
+  estimatedHourlyUsd: number;
   leftOutNow: LeftOut[];
 }
 
@@ -71,6 +74,7 @@ const leftOutBill = ({ kind, resource, lane }: Bill, reason: LeftOut["reason"]):
 function laneSpending(
   { lane, latest, attempts: scanned }: AllAttempts["lanes"][number],
   bills: Bill[],
+  estimates: Bill[],
   pricing: Pricing,
 ): LaneSpending {
   const attempts = scanned.map((attempt) => attemptSpending(lane, attempt, pricing));
@@ -86,14 +90,21 @@ function laneSpending(
   ];
   const machineType =
     queued?.machineType ?? (vm && "machineType" in vm ? vm.machineType : attempts.at(-1)?.seen?.spec?.machineType);
-  return { lane, shown: laneStatus(latest), machineType, attempts, hourlyUsd: hourlyUsdOf(bills), leftOut };
+  const nodeCount = queued ? undefined : attempts.at(-1)?.seen?.nodes?.length;
+  const rates = { hourlyUsd: hourlyUsdOf(bills), estimatedHourlyUsd: hourlyUsdOf(estimates) };
+  return { lane, shown: laneStatus(latest), machineType, nodeCount, attempts, ...rates, leftOut };
 }
 
 export function spendingOf({ lanes: scanned, billing }: AllAttempts, pricing: Pricing, since = 0): Spending {
-  const bills = billsOf(billing, pricing);
-  const billsByLane = groupBy(bills, ({ lane }) => lane);
+  const [bills, estimates] = [billsOf(billing, pricing), billsOf(billing, pricing, "estimated")];
+  const [billsByLane, estimatesByLane] = [groupBy(bills, ({ lane }) => lane), groupBy(estimates, ({ lane }) => lane)];
+  const ofOurs = (all: Bill[]): number =>
+    roundUsd(all.reduce((sum, { lane, hourlyUsd }) => sum + (lane === null ? 0 : (hourlyUsd ?? 0)), 0));
   const lanes = scanned
-    .map((each) => laneSpending(each, billsByLane.get(stackName(each.lane)) ?? [], pricing))
+    .map((each) => {
+      const name = stackName(each.lane);
+      return laneSpending(each, billsByLane.get(name) ?? [], estimatesByLane.get(name) ?? [], pricing);
+    })
     .filter(({ shown, attempts, leftOut }) => shown ?? attempts.length + leftOut.length > 0);
   const ours = bills.filter(({ lane }) => lane !== null);
   return {
@@ -103,7 +114,8 @@ export function spendingOf({ lanes: scanned, billing }: AllAttempts, pricing: Pr
       since,
     ),
     leftOut: lanes.flatMap(({ leftOut }) => leftOut),
-    hourlyUsd: roundUsd(ours.reduce((sum, { hourlyUsd }) => sum + (hourlyUsd ?? 0), 0)),
+    hourlyUsd: ofOurs(bills),
+    estimatedHourlyUsd: ofOurs(estimates),
     leftOutNow: [
       ...ours.filter(({ hourlyUsd }) => hourlyUsd === null).map((bill) => leftOutBill(bill, "unpriced")),
       ...(billsByLane.get(null) ?? []).map((bill) => leftOutBill(bill, "unmanaged")),

@@ -7,7 +7,7 @@ import { RECORD } from "../../lanes/record/objects";
 import { describeWait, detachedState, refusalOf } from "../../lanes/state/detached";
 import { observeLane, type LaneView } from "../../lanes/state/observe";
 import { queuedLaunchOf } from "../../lanes/state/queue";
-import { classify, isFinal } from "../../lanes/state/verdict";
+import { classify, isFinal, wasNeverLaunched } from "../../lanes/state/verdict";
 import { backoff, Deadline, pollUntil } from "../../util/waiting";
 import { warningOnce } from "../../util/warnings";
 import { runnerProblem } from "../runner/health";
@@ -21,7 +21,8 @@ const OUTAGE_SECONDS = 300;
 function nextAttempt(view: LaneView, printed: string[]): string | undefined {
   const { current } = view;
   if (!exists(current) || printed.includes(current.attemptId)) return undefined;
-  const hasVm = !["pending", "absent"].includes(classify(current).stage);
+  const verdict = classify(current);
+  const hasVm = verdict.stage !== "pending" && !wasNeverLaunched(verdict);
   return hasVm && !["waiting", "ended"].includes(detachedState(view) ?? "") ? current.attemptId : undefined;
 }
 
@@ -67,7 +68,7 @@ export async function laneLogs(given: Context, target: Target, options: LogOptio
     if (refusal) context.warn(refusal.note);
     if (!attemptId) return;
     if (printed.length > 0) context.say(`The retry ${attemptId} has begun.`);
-    await logs(context, { lane, attemptId }, printed.length > 0 ? { ...options, tail: undefined } : options, sink);
+    await logs(context, { ...target, attemptId }, printed.length > 0 ? { ...options, tail: undefined } : options, sink);
     printed.push(attemptId);
   } while (options.follow);
 }

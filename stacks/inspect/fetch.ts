@@ -1,18 +1,20 @@
 // `lanes fetch`: lists what its sources offer, checks the selection against that, and only then fills the folder.
 import { laneError } from "../../lanes/errors";
 import { stackName } from "../../lanes/names";
+import { nodeFolder } from "../../lanes/record/objects";
+import { nodesOf } from "../../lanes/state/nodes";
 import type { Observation } from "../../lanes/state/observe";
 import { summaryOf, type Summary } from "../../lanes/state/summary";
 import type { Missing } from "../../startup/contract/reports";
 import { withWarnings, type Warning } from "../../util/warnings";
 import type { Session } from "../session";
-import { observeTarget, type Target } from "../target";
+import { chooseNode, observeTarget, type Target } from "../target";
 import { claimFolder } from "./fetch/earlier";
 import { FetchFolder } from "./fetch/folder";
 import { listCode } from "./fetch/from-code";
 import { listHub } from "./fetch/from-hub";
 import { listRecord } from "./fetch/from-record";
-import { CODE_FOLDER, SNAPSHOT_FOLDER, type Listing } from "./fetch/listing";
+import { CODE_FOLDER, inFolder, SNAPSHOT_FOLDER, type Listing } from "./fetch/listing";
 import { Selection } from "./fetch/selection";
 import { Transfer } from "./fetch/transfer";
 
@@ -68,41 +70,73 @@ async function find(session: Session, target: Target, { from, code }: FetchOptio
   return { target, attemptId, seen, summary, repo };
 }
 
+/** What one node has to offer, in its place in the target folder. */
+interface Part {
+  folder: string;
+  main: Listing;
+  /** The Hub's copy, for what the record lacks. */
+  spare?: Listing;
+  snapshotAt: number | null;
+}
+
+async function listNode(
+  session: Session,
+  { target, attemptId, summary, repo }: Found,
+  { seen, node, folder }: { seen?: Observation; node?: number; folder: string },
+  selection: Selection,
+  from: FetchOptions["from"],
+): Promise<Part> {
+  const onHub = async (): Promise<Listing> =>
+    inFolder(folder, await listHub(session, String(repo), target.lane.issue, attemptId, node));
+  if (from === "hub" || !seen) return { folder, main: await onHub(), snapshotAt: null };
+  const record = await listRecord(session, seen);
+  const main = inFolder(folder, record);
+  // An older snapshot in the folder stays where it is, unless some of the newer one comes.
+  const takesSnapshot = main.files.some(
+    ({ path }) => path.startsWith(`${folder}${SNAPSHOT_FOLDER}/`) && selection.takes(path),
+  );
+  const part = { folder, main, snapshotAt: takesSnapshot ? record.snapshotAt : null };
+  if (!repo || !summary?.final || selection.missingIn(main)?.length === 0) return part;
+  try {
+    return { ...part, spare: await onHub() };
+  } catch (error) {
+    session.signal?.throwIfAborted();
+    session.warn(`The Hub could not fill the gaps: ${(error as Error).message}`, "hub_unreadable");
+    return part;
+  }
+}
+
+/** One node that was asked for goes at the top of the folder. Otherwise each goes where it is in the record. */
+function nodesFor({ target: { node }, seen }: Found): Parameters<typeof listNode>[2][] {
+  if (!seen || node !== undefined) return [{ seen: seen && chooseNode(seen, node), node, folder: "" }];
+  return nodesOf(seen).map((each) => ({ seen: each, node: each.node, folder: nodeFolder(each.node) }));
+}
+
 /** Fills the folder, and returns what the sources name as missing of the selection. */
 async function fill(
   session: Session,
-  { target, attemptId, seen, summary, repo }: Found,
+  found: Found,
   { folder, transfer, selection }: { folder: FetchFolder; transfer: Transfer; selection: Selection },
   options: FetchOptions,
 ): Promise<Missing[]> {
-  const onHub = (): Promise<Listing> => listHub(session, String(repo), target.lane.issue, attemptId);
-  const record = options.from !== "hub" && seen ? await listRecord(session, seen) : undefined;
-  const main = record ?? (await onHub());
-  const listings = [main];
-  if (record && repo && summary?.final && selection.missingIn(record)?.length !== 0) {
-    try {
-      listings.push(await onHub());
-    } catch (error) {
-      session.signal?.throwIfAborted();
-      session.warn(`The Hub could not fill the gaps: ${(error as Error).message}`, "hub_unreadable");
-    }
-  }
+  const { target, attemptId, seen, summary } = found;
+  const parts = await Promise.all(
+    nodesFor(found).map((node) => listNode(session, found, node, selection, options.from)),
+  );
+  const listings = parts.flatMap(({ main, spare }) => (spare ? [main, spare] : main));
   const code = options.code && seen ? await listCode(session, seen, folder, transfer) : undefined;
   const isLive = summary?.final === false;
   selection.check([...listings, ...(code ? [code] : [])], isLive ? "The lane has not ended, so more may come." : "");
-  // An older snapshot in the folder stays where it is, unless some of the newer one comes.
-  const takesSnapshot = record?.files.some(
-    ({ path }) => path.startsWith(`${SNAPSHOT_FOLDER}/`) && selection.takes(path),
-  );
-  const snapshotAt = record && takesSnapshot ? record.snapshotAt : null;
-  claimFolder(session, folder.path, { attemptId, snapshotAt, code: code !== undefined });
+  const snapshotAt = Math.max(...parts.map((part) => part.snapshotAt ?? 0)) || null;
+  const holds = { code: code !== undefined, node: target.node ?? 0, nodes: parts.length > 1 };
+  claimFolder(session, folder.path, { attemptId, snapshotAt, ...holds });
   for (const listing of listings) await transfer.bring(listing, selection);
   // Whoever names some outputs and asks for the code wants both. Only a glob within the code narrows that.
   const ofCode = selection.within(CODE_FOLDER);
   if (code) await transfer.bring(code, ofCode);
-  await transfer.finishFolders(selection.foldersIn(main));
+  await transfer.finishFolders(parts.flatMap(({ main }) => selection.foldersIn(main)));
   const reason = isLive ? "the lane has not ended" : "there is no manifest, so any file may be missing";
-  const named = selection.missingIn(main) ?? [{ path: "*", reason }];
+  const named = parts.flatMap((part) => selection.missingIn(part.main) ?? { path: `${part.folder}*`, reason });
   return [...named, ...((code && ofCode.missingIn(code)) ?? [])].filter(({ path }) => !transfer.fetched.has(path));
 }
 

@@ -1,11 +1,11 @@
 import { CloudError, LoginError } from "../../cloud/http";
 import { canRenewLogin } from "../../cloud/identity";
 import type { Context } from "../../lanes/context";
-import { latestStatus, observeOne } from "../../lanes/state/observe";
-import { classify, isFinal } from "../../lanes/state/verdict";
+import { latestStatus, observeOne, type Observation } from "../../lanes/state/observe";
+import { classify, classifyNodes, isFinal, type Verdict } from "../../lanes/state/verdict";
 import { OBJECT_NAMES } from "../../startup/contract/constants";
 import { Deadline, pollUntil } from "../../util/waiting";
-import { observeTarget, type Target } from "../target";
+import { chooseNode, observeTarget, type Target } from "../target";
 import { LogReader, type Sink } from "./log-reader";
 import { lastLines } from "./log-tail";
 
@@ -27,7 +27,13 @@ export async function logs(
   { follow, setup, tail }: LogOptions,
   sink: Sink,
 ): Promise<void> {
-  let seen = await observeTarget(context, target);
+  const attempt = await observeTarget(context, target);
+  let seen = chooseNode(attempt, target.node);
+  if (attempt.nodes && target.node === undefined)
+    context.say(`This is the log of node 0 of ${attempt.nodes.length}. --node chooses another.`);
+  // Only the other nodes may know that this one has ended.
+  const verdictOn = (all: Observation): Verdict => classifyNodes(all)[target.node ?? 0]?.verdict ?? classify(all);
+  let verdict = verdictOn(attempt);
   const outage = new Deadline(OUTAGE_SECONDS);
   // A pager may hold a piece for hours, and that is no outage.
   const write: Sink = (bytes) => sink(bytes).then(() => outage.reset(OUTAGE_SECONDS));
@@ -37,7 +43,10 @@ export async function logs(
   let loginWait: Deadline | undefined;
   const read = async (): Promise<{ isWhole: boolean } | undefined> => {
     try {
-      if (!isFirst) seen = await observeOne(context, seen.lane, seen.attemptId);
+      if (!isFirst) {
+        const all = await observeOne(context, seen.lane, seen.attemptId);
+        [seen, verdict] = [chooseNode(all, target.node), verdictOn(all)];
+      }
       isFirst = false;
       const isWhole = await reader.readWhole(setup ? OBJECT_NAMES.setupLog : OBJECT_NAMES.workloadLog);
       if (!isWhole && !setup) await reader.readChunks();
@@ -59,13 +68,12 @@ export async function logs(
   };
   const last = await pollUntil({
     read,
-    isDone: (found) => found !== undefined && (found.isWhole || !follow || isFinal(classify(seen))),
+    isDone: (found) => found !== undefined && (found.isWhole || !follow || isFinal(verdict)),
     // The VM's run limit ends the lane, and with it this wait.
     deadline: new Deadline(Infinity),
     interval: () => (loginWait ? LOGIN_INTERVAL_SECONDS : 1),
     signal: context.signal,
   });
-  const verdict = classify(seen);
   if (last?.isWhole) return;
   if (setup)
     context.say(

@@ -1,6 +1,6 @@
 import { CloudError, LoginError } from "../../cloud/http";
 import { DamagedError } from "../../cloud/storage";
-import { roundUsd } from "../../lanes/capacity/machines";
+import { roundUsd, type Rate } from "../../lanes/capacity/prices";
 import { stackName } from "../../lanes/names";
 import { AttributesError } from "../../lanes/state/attributes";
 import { costOf } from "../../lanes/state/cost";
@@ -34,8 +34,9 @@ export type PollResult = Pick<
   | "warnings"
 > & { [Key in keyof Summary]?: Summary[Key] | null } & {
   new_milestone: boolean | null;
-  /** What it is costing now. */
+  /** What it is costing now: at the cautious rate, and at the price of its provisioning model. */
   hourly_usd?: number | null;
+  estimated_hourly_usd?: number | null;
   /** Set while a launch waits, for capacity or for the runner. */
   queued_since?: string;
   waits_for?: "capacity" | "runner";
@@ -71,14 +72,23 @@ async function pollOnce(context: Session, target: PollTarget): Promise<PollResul
     const withoutAttempt = queued ? summarizeQueued(lane, queued, view) : summarizeRefused(lane, view);
     if (withoutAttempt) {
       const summary = { ...withoutAttempt, ...(holdsUpWork(problem) && stalledBy(problem)) };
-      return { ...base, ...summary, hourly_usd: 0, new_milestone: isNewMilestone(context, summary) };
+      return {
+        ...base,
+        ...summary,
+        hourly_usd: 0,
+        estimated_hourly_usd: 0,
+        new_milestone: isNewMilestone(context, summary),
+      };
     }
     if (exists(current)) {
       const summary = await summaryOf(context, current, target.maxSentinels);
       for (const { note, code } of summary.warnings) context.warn(note, code);
-      const { hourlyUsd } = costOf(current, context.options.prices, context.options.intents);
-      const hourly_usd = hourlyUsd && roundUsd(hourlyUsd);
-      return { ...base, ...summary, hourly_usd, new_milestone: isNewMilestone(context, summary) };
+      const hourlyAt = (rate: Rate): number | null => {
+        const { hourlyUsd } = costOf(current, context.options.prices, context.options.intents, rate);
+        return hourlyUsd && roundUsd(hourlyUsd);
+      };
+      const rates = { hourly_usd: hourlyAt("cautious"), estimated_hourly_usd: hourlyAt("estimated") };
+      return { ...base, ...summary, ...rates, new_milestone: isNewMilestone(context, summary) };
     }
     const { reason, message: note } = unknownTargetError(context, target);
     return {

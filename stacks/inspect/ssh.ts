@@ -4,16 +4,16 @@ import { laneError } from "../../lanes/errors";
 import { stackName } from "../../lanes/names";
 import { commandLine } from "../../util/shell";
 import type { Session } from "../session";
-import { observeTarget, type Target } from "../target";
+import { chooseNode, observeTarget, type Target } from "../target";
 
 /** Opens a shell, or runs `argv`, on the lane's VM. Returns gcloud's exit status. */
 export async function ssh(session: Session, target: Target, argv: string[]): Promise<number> {
   if (session.withoutSsh) throw session.withoutSsh;
-  const { instance, lane } = await observeTarget(session, target);
+  const { instance, lane, node } = chooseNode(await observeTarget(session, target), target.node);
   if (instance?.status !== "RUNNING") {
     throw laneError(
       "no_running_vm",
-      `${stackName(lane)} has no running VM. Use \`lanes logs\` or \`lanes fetch\` for what it left.`,
+      `${stackName(lane)} has no running VM${node === undefined ? "" : ` for node ${node}`}. Use \`lanes logs\` or \`lanes fetch\` for what it left.`,
     );
   }
   const hasExternalIp = instance.networkInterfaces.some(({ accessConfigs }) =>

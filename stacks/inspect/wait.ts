@@ -36,7 +36,14 @@ function unlessEarlier(result: PollResult, last: Running | undefined): PollResul
 /** What the message after an interruption needs. A launch's result has it too. */
 type Running = Pick<
   PollResult,
-  "attempt_id" | "instance_name" | "machine_type" | "hourly_usd" | "deadline" | "queued_since" | "detached"
+  | "attempt_id"
+  | "instance_name"
+  | "machine_type"
+  | "node_count"
+  | "hourly_usd"
+  | "deadline"
+  | "queued_since"
+  | "detached"
 >;
 
 function interruption(lane: LaneId, last: Running | undefined): LaneError {

@@ -1,5 +1,5 @@
 import { CloudError } from "../../cloud/http";
-import { roundUsd } from "../../lanes/capacity/machines";
+import { roundUsd } from "../../lanes/capacity/prices";
 import { laneError } from "../../lanes/errors";
 import { attemptOf } from "../../lanes/names";
 import type { LeftOut } from "../../lanes/state/left-out";

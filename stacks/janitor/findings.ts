@@ -1,7 +1,7 @@
 // What the audit makes of each thing in the project. These are pure functions; the scan reads, and sweep.ts acts.
 import { isStopped, type Disk, type Instance, type Snapshot } from "../../cloud/compute-resources";
 import type { Secret } from "../../cloud/secret-manager";
-import { attemptOf, stackName, type LaneId } from "../../lanes/names";
+import { attemptOf, nodeNumberOf, stackName, type LaneId } from "../../lanes/names";
 import { aboutReason } from "../../lanes/reasons";
 import type { Options } from "../../lanes/settings/options";
 import { diskExpiry, snapshotExpiry } from "../../lanes/state/kept-disk";
@@ -9,7 +9,7 @@ import type { LaneView, Observation } from "../../lanes/state/observe";
 import { queuedLaunchOf, waitsFor } from "../../lanes/state/queue";
 import type { Pricing } from "../../lanes/state/rates";
 import { waitsInQueue } from "../../lanes/state/started";
-import { classify, isFinal } from "../../lanes/state/verdict";
+import { classify, classifyNodes, isFinal } from "../../lanes/state/verdict";
 import { isoTime, parseTime } from "../../util/clock";
 import { isDead, type Lock } from "../engine/locks";
 import type { StateListing } from "../engine/state-listing";
@@ -114,14 +114,14 @@ function keptUntil(record: AuditRecord, expiry: number, now: number): AuditRecor
   };
 }
 
-/** `seen` is absent for a VM that is not a lane's own: a foreign one, or a rescue's. */
+/** `attempt` is absent for a VM that is not a lane's own: a foreign one, or a rescue's. */
 export function judgeInstance(
   vm: Instance,
-  seen: Observation | undefined,
+  attempt: Observation | undefined,
   limits: AuditLimits,
   now: number,
 ): AuditRecord {
-  const verdict = seen && classify(seen);
+  const { seen, verdict } = (attempt && classifyNodes(attempt)[nodeNumberOf(vm)]) ?? {};
   const record = {
     ...base("instance", vm, vm.creationTimestamp, now),
     status: vm.status,

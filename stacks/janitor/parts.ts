@@ -6,6 +6,7 @@ import { withSignal } from "../../lanes/context";
 import { deleteParts, hasRescueVm } from "../../lanes/lifecycle/parts";
 import { ATTEMPT_ID, attemptOf, snapshotName, stackName, tryParseStackName } from "../../lanes/names";
 import type { AttemptKey } from "../../lanes/record/objects";
+import { nodesOf } from "../../lanes/state/nodes";
 import { observeOne } from "../../lanes/state/observe";
 import { OBJECT_NAMES } from "../../startup/contract/constants";
 import { isoTime, parseTime } from "../../util/clock";
@@ -114,7 +115,8 @@ export async function removeParts(session: Session, { name, attempt, parts: list
   if (attempt) {
     const seen = await observeOne(session, attempt.lane, attempt.attemptId);
     if (isInUse(seen) || (await hasRescueVm(session, seen))) return false;
-    if (await compute.findSnapshot(snapshotName(attempt.attemptId))) return false;
+    const snapshots = nodesOf(seen).map(({ node }) => compute.findSnapshot(snapshotName(attempt.attemptId, node)));
+    if ((await Promise.all(snapshots)).some(Boolean)) return false;
   }
   await deleteParts(bucket, parts);
   return true;

@@ -1,10 +1,11 @@
 // Removes what the audit found stale. Each removal looks again first, and gives false if its subject has changed.
 import pLimit from "p-limit";
 import type { Instance } from "../../cloud/compute-resources";
-import { deleteVm, release } from "../../lanes/lifecycle/release";
-import { attemptRunBy, type LaneId } from "../../lanes/names";
+import { deleteVm, release, removeVm } from "../../lanes/lifecycle/release";
+import { attemptRunBy, nodeNumberOf, type LaneId } from "../../lanes/names";
+import { vmsOf } from "../../lanes/state/nodes";
 import { observeAttempt, observeLane } from "../../lanes/state/observe";
-import { classify } from "../../lanes/state/verdict";
+import { classify, classifyNodes, isFinal } from "../../lanes/state/verdict";
 import { epochSeconds } from "../../util/clock";
 import { PARALLEL_LANES } from "../fleet/scan";
 import type { Session } from "../session";
@@ -23,13 +24,20 @@ async function removeInstance(
   const vm = await session.cloud.compute.findInstance(listed);
   if (vm?.id !== listed.id) return vm === undefined;
   const owner = attemptRunBy(vm);
-  const seen = owner && (await observeAttempt(session, owner.lane, owner.attemptId, { listed: vm }));
+  const seen = owner && (await observeAttempt(session, owner.lane, owner.attemptId, { listed: [vm] }));
   const again = judgeInstance(vm, seen, limits, epochSeconds());
   if (again.action !== "would-delete") return false;
   const discardEvidence = record.reason === "evidence-expired" && again.reason === record.reason;
+  const own = seen && classifyNodes(seen)[nodeNumberOf(vm)];
+  // The other nodes may still be at work, or have evidence whose time is not up.
+  const hasOthers = seen && vmsOf(seen).length > 1;
+  if (own && isFinal(own.verdict) && seen.nodes && (!isFinal(classify(seen)) || (hasOthers && discardEvidence))) {
+    await removeVm(session, own, discardEvidence);
+    return true;
+  }
   if (seen) await release(session, seen.lane, seen.attemptId, { force: true, discardEvidence, swept: true });
   // Also covers a VM that its lane's name does not lead to, such as one with another prefix and no record.
-  if (!seen || discardEvidence || !classify(seen).unsaved) await deleteVm(session, vm);
+  if (discardEvidence || !own?.verdict.unsaved) await deleteVm(session, vm);
   else if ((await session.cloud.compute.findInstance(vm))?.id === vm.id)
     throw new Error(`Run the audit with the --name-prefix of ${vm.name}.`);
   return true;
@@ -78,7 +86,17 @@ export async function sweep(session: Session, findings: AuditFinding[], limits: 
   const actOnEach = (isSlow: boolean, parallel: number): Promise<AuditRecord[]> => {
     const limit = pLimit(parallel);
     const chosen = findings.filter(({ record }) => ["stack", "parts"].includes(record.kind) === isSlow);
-    return Promise.all(chosen.map((finding) => limit(act, session, finding, limits)));
+    // The first VM of an attempt that is removed may take the others with it, so they take turns.
+    const turns = new Map<string, ReturnType<typeof pLimit>>();
+    const inTurn = (finding: AuditFinding): Promise<AuditRecord> => {
+      const { kind, attempt_id: attemptId } = finding.record;
+      const work = (): Promise<AuditRecord> => limit(act, session, finding, limits);
+      if (kind !== "instance" || !attemptId) return work();
+      const turn = turns.get(attemptId) ?? pLimit(1);
+      turns.set(attemptId, turn);
+      return turn(work);
+    };
+    return Promise.all(chosen.map(inTurn));
   };
   return [...(await actOnEach(false, PARALLEL_LANES)), ...(await actOnEach(true, PARALLEL_SLOW))];
 }

@@ -1,11 +1,10 @@
 import { buildLadder, diskGb } from "../../lanes/capacity/ladder";
-import { withZones } from "../../lanes/capacity/zones";
 import { instanceName, stackName, type LaneId } from "../../lanes/names";
 import { checkRequirementsAhead } from "../../lanes/request/code";
 import { warnOfIgnored } from "../../lanes/request/ignored";
 import { withDiskFor } from "../../lanes/request/inputs/disk";
 import { pinInputs } from "../../lanes/request/inputs/pin";
-import { checkOptions } from "../../lanes/request/resolve";
+import { checkOptions, withPlaces } from "../../lanes/request/resolve";
 import { OPTION_KEYS } from "../../lanes/settings/options";
 import type { Origin } from "../../lanes/settings/sources";
 import { worstCaseUsd } from "../../lanes/state/summary";
@@ -45,12 +44,14 @@ async function describeLaunch(session: Session, lane: LaneId) {
   await checkRequirementsAhead(session, session.options);
   const { pinnedInputs } = await withScratch(() => pinInputs(session, session.options));
   const options = withDiskFor(session, session.options, pinnedInputs, "bootDiskGb" in session.origins);
-  const ladder = buildLadder(await withZones(session, options)).map((rung) => ({
+  const ladder = buildLadder(await withPlaces(session, options)).map((rung) => ({
     machine_type: rung.machine.machineType,
     provisioning_model: rung.model,
     zone: rung.zone,
     gpu_count: rung.machine.gpus,
+    reservation: rung.reserved?.name ?? null,
     hourly_usd: rung.hourlyUsd,
+    estimated_hourly_usd: rung.estimatedHourlyUsd,
     max_run_seconds: rung.maxRunSeconds,
     worst_case_cost_usd: worstCaseUsd(rung.hourlyUsd, rung.maxRunSeconds),
   }));
@@ -62,6 +63,7 @@ async function describeLaunch(session: Session, lane: LaneId) {
     issue: lane.issue,
     lane: stackName(lane),
     instance_name: instanceName(session.namePrefix, lane),
+    node_count: options.nodes,
     ladder,
     pinned_inputs: describeInputs(session.site.bucket, pinnedInputs),
     boot_disk_gb: diskGb(options),

@@ -7,7 +7,7 @@ import type { LaunchRequest } from "../../lanes/request/request";
 import { resumeAfter } from "../../lanes/request/resume";
 import { workloadDigest } from "../../lanes/request/workload";
 import { latestStatus, observeAttempt, type LaneView } from "../../lanes/state/observe";
-import { classify } from "../../lanes/state/verdict";
+import { classify, wasNeverLaunched } from "../../lanes/state/verdict";
 
 /** `isRetrying` is for `--retries`, whose first run may have died with the laptop before it could retry. */
 export async function afterInterruption(
@@ -17,7 +17,7 @@ export async function afterInterruption(
   isRetrying: boolean,
 ): Promise<LaunchRequest> {
   const { lane, options } = request;
-  const before = current && classify(current).stage === "absent" ? lease?.previousAttemptId : undefined;
+  const before = current && wasNeverLaunched(classify(current)) ? lease?.previousAttemptId : undefined;
   const last = before ? await observeAttempt(context, lane, before) : current;
   const reason = last && classify(last).reason;
   if (!last?.spec || !isRetried(reason)) return request;

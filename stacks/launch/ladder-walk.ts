@@ -9,7 +9,7 @@ import { changeLease } from "../../lanes/record/lease";
 import type { QueuedLaunch } from "../../lanes/record/schemas";
 import type { LaunchRequest } from "../../lanes/request/request";
 import { workloadDigest } from "../../lanes/request/workload";
-import { isBootLoop, reorder, type PastAttempt } from "../../lanes/state/history";
+import { checkDailyCap, isBootLoop, reorder, type PastAttempt } from "../../lanes/state/history";
 import { epochSeconds } from "../../util/clock";
 import { formatDuration } from "../../util/duration";
 import { LaneError } from "../../util/errors";
@@ -20,7 +20,7 @@ import type { Stack } from "../engine/stack";
 import type { Session } from "../session";
 import { holdSecondsWithin } from "./flex-queue";
 import type { LaunchSummary } from "./result";
-import { RungLauncher, type Problem } from "./rung";
+import { RungLauncher, type Problem, type RungResult } from "./rung";
 
 export type LaunchResult = LaunchSummary & { rungs_tried?: TriedRung[]; warnings: Warning[] };
 
@@ -60,6 +60,8 @@ export class LadderWalk {
     stack: Stack,
     private readonly history: PastAttempt[],
     private readonly updateSeconds: number,
+    /** Whether the lane has a VM, which may itself hold a place in a reservation. */
+    private readonly hasVm: boolean,
   ) {
     this.launcher = new RungLauncher(session, request, stack, history, updateSeconds);
   }
@@ -102,11 +104,16 @@ export class LadderWalk {
   }
 
   private async tryEachRung(ladder: Rung[]): Promise<LaunchSummary | undefined> {
+    const { lane, options } = this.request;
     const round: TriedRung[] = [];
     this.otherError = undefined;
     for (const rung of ladder) {
       if (lacksQuota(rung, round)) continue;
-      const result = await this.launcher.tryRung(rung, this.queued(ladder));
+      // Nodes that were removed again have billed, so a long wait must not go on making them.
+      const removals = this.tried.filter(({ nodes_removed }) => nodes_removed).length;
+      if (removals > 0) checkDailyCap(lane, this.history, options.maxAttemptsPerDay, removals);
+      const problem = this.hasVm && this.tried.length === 0 ? undefined : await this.launcher.fullReservation(rung);
+      const result: RungResult = problem ? { problem } : await this.launcher.tryRung(rung, this.queued(ladder));
       if (result.launched) return result.launched;
       round.push(this.record(rung, result.problem));
       if (result.error && result.isFinal) throw result.error;
@@ -125,7 +132,8 @@ export class LadderWalk {
     const usable = ladder.filter((rung) => rung.model === "FLEX_START" && isOffered(rung) && !this.refused.has(rung));
     const best = usable.filter(({ machine }) => machine.machineType === usable[0]?.machine.machineType);
     const rung = best[this.timesQueued % best.length];
-    if (!rung || deadline.passed()) return undefined;
+    // Compute Engine would fill the requests of several nodes one by one, and the first would bill while the rest wait.
+    if (!rung || deadline.passed() || this.request.options.nodes > 1) return undefined;
     this.timesQueued++;
     const place = `${rung.machine.machineType} in ${rung.zone}`;
     this.session.say(`No capacity. Waiting in Compute Engine's queue for ${place}, which costs nothing.`);
@@ -214,7 +222,10 @@ export class LadderWalk {
   private record({ machine, model, zone }: Rung, problem: Problem): TriedRung {
     const tried = { machine_type: machine.machineType, provisioning_model: model, zone, ...problem };
     this.tried.push(tried);
-    this.session.say(`${machine.machineType} (${model}) in ${zone}: ${problem.outcome}.`);
+    const removed = problem.nodes_removed
+      ? ` It gave ${problem.nodes_removed} of the nodes, which have been removed.`
+      : "";
+    this.session.say(`${machine.machineType} (${model}) in ${zone}: ${problem.outcome}.${removed}`);
     return tried;
   }
 }

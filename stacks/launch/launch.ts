@@ -105,12 +105,14 @@ async function launchOrReconnect(
   ]);
   stack.configure(Object.fromEntries(lasting));
   const draining = creating ? view.attempts.filter(({ instance }) => instance).map(savingSeconds) : [];
+  const vms = request.options.nodes > 1 ? "VMs" : "VM";
   session.say(
-    creating ? `${draining.length > 0 ? "Replacing the lane's VM" : "Creating the VM"}.` : "Found the same workload.",
+    creating ? `${draining.length > 0 ? "Replacing the lane's" : "Creating the"} ${vms}.` : "Found the same workload.",
   );
   const seconds = limitSeconds + Math.max(0, ...draining);
   const pending = { ...request, acknowledgedBefore, ...(creating && { uploads: undefined, listings: undefined }) };
-  const result = await new LadderWalk(session, pending, stack, history, seconds).walk();
+  const hasVm = !creating || draining.length > 0;
+  const result = await new LadderWalk(session, pending, stack, history, seconds, hasVm).walk();
   // A new attempt's claim has stored the request id. After a reconnect there was no claim, so it is stored here.
   const { requestId } = request.options;
   if (requestId && result.reason === "reconnected")

@@ -1,8 +1,10 @@
+import { describeMachines } from "../../lanes/capacity/machines";
 import { reconnectNote } from "../../lanes/lifecycle/decision";
 import { stackName } from "../../lanes/names";
 import { recordUrl } from "../../lanes/record/objects";
 import type { Spec } from "../../lanes/record/schemas";
-import { latestStatus, type Observation } from "../../lanes/state/observe";
+import { nodesOf } from "../../lanes/state/nodes";
+import { latestStatus, placeOf, type Observation } from "../../lanes/state/observe";
 import { deadlineOf, describeCode, worstCaseUsd } from "../../lanes/state/summary";
 import { classify, isFinal } from "../../lanes/state/verdict";
 import { launchFields } from "../compat/fields";
@@ -38,7 +40,7 @@ export async function reportLaunch(context: Session, seen: Observation, outcome:
   const spec = seen.spec as Spec;
   const replayed = outcome === "replayed";
   const reconnected = outcome === "reconnected" || replayed;
-  const handle = handleOf(seen, spec, reconnected);
+  const handle = handleOf(nodesOf(seen)[0], spec, reconnected);
   // The lane's handle may be a later attempt's by now, or retired.
   const isOver = replayed && !seen.instance;
   const sidecar = isOver
@@ -53,7 +55,12 @@ export async function reportLaunch(context: Session, seen: Observation, outcome:
   const neverStarts = !began && (verdict.ending !== undefined || stoppedBeforeBoot);
   if (neverStarts) context.warn(`THE WORKLOAD DID NOT START: ${verdict.note}`, "workload_not_started");
   if (reconnected) context.warn(reconnectNote(seen), "reconnected");
-  context.say(`${spec.instanceName}: ${spec.machineType} (${spec.provisioningModel}) in ${spec.zone}, ${attemptId}`);
+  const names = nodesOf(seen).map((node) => String(placeOf(node)?.name));
+  const model = spec.reservation ? `the reservation ${spec.reservation}` : spec.provisioningModel;
+  const machines = describeMachines(spec.machineType, names.length);
+  context.say(`${spec.instanceName}: ${machines} (${model}) in ${spec.zone}, ${attemptId}`);
+  const estimate = spec.estimatedHourlyUsd ?? spec.hourlyUsd;
+  if (estimate) context.say(`It costs about $${estimate.toFixed(2)} an hour.`);
   context.say(`Code: ${describeCode(spec.guest.code)}`);
   context.say(
     `Deadline: ${deadline}. Worst-case cost: ${worstCase ? `$${worstCase.toFixed(2)}` : "unknown for this machine type"}.`,
@@ -79,12 +86,16 @@ export async function reportLaunch(context: Session, seen: Observation, outcome:
     machine_type: spec.machineType,
     provisioning_model: spec.provisioningModel,
     preemption_notice_seconds: spec.preemptionNoticeSeconds,
+    reservation: spec.reservation,
     gpu_count: spec.gpuCount,
+    node_count: names.length,
+    instance_names: names,
     code: spec.guest.code,
     pinned_inputs: describeInputs(context.site.bucket, spec.guest.pinnedInputs),
     boot_disk_gb: spec.bootDiskGb,
     deadline,
     hourly_usd: spec.hourlyUsd,
+    estimated_hourly_usd: estimate,
     worst_case_cost_usd: worstCase,
     record_url: recordUrl(context.site.bucket, seen),
     ...sidecar,

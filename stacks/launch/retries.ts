@@ -1,7 +1,6 @@
 // Relaunching after the cloud, and never the user's code, has ended an attempt.
 import { randomUUID } from "node:crypto";
-import { buildLadder } from "../../lanes/capacity/ladder";
-import { withSampleZones } from "../../lanes/capacity/zones";
+import { sampleLadder } from "../../lanes/capacity/ladder";
 import { asLaneError, interruptedError } from "../../lanes/errors";
 import type { Marks } from "../../lanes/lifecycle/cancellation";
 import { attemptForRequest } from "../../lanes/lifecycle/request-id";
@@ -27,7 +26,7 @@ export const ATTACHED_NOTICE =
 function onDemand(session: Session): Session {
   const standard = withOptions(session, { provisioningModel: "STANDARD" });
   try {
-    buildLadder(withSampleZones(standard.options));
+    sampleLadder(standard.options);
     return standard;
   } catch (error) {
     if (!(error instanceof LaneError)) throw error;

@@ -1,6 +1,7 @@
 // Tries one rung of the ladder, and says truthfully what came of it.
 import { CloudError } from "../../cloud/http";
 import { buildLadder, type Rung } from "../../lanes/capacity/ladder";
+import { shortageIn } from "../../lanes/capacity/reservation";
 import { despiteInterruption } from "../../lanes/context";
 import { asLaneError, interruptedError, laneError } from "../../lanes/errors";
 import { cancelledError, isCancelled } from "../../lanes/lifecycle/cancellation";
@@ -10,9 +11,10 @@ import type { QueuedLaunch } from "../../lanes/record/schemas";
 import type { LaunchRequest } from "../../lanes/request/request";
 import { workloadDigest } from "../../lanes/request/workload";
 import { bootDeaths, type PastAttempt } from "../../lanes/state/history";
+import { nodesOf, vmsOf } from "../../lanes/state/nodes";
 import { latestStatus, observeOne, type Observation } from "../../lanes/state/observe";
 import { billingNote, deadlineOf } from "../../lanes/state/summary";
-import { classify, isFinal } from "../../lanes/state/verdict";
+import { classify, classifyNodes, isFinal } from "../../lanes/state/verdict";
 import { LaneError } from "../../util/errors";
 import type { Deadline } from "../../util/waiting";
 import { handleOf } from "../compat/handle";
@@ -23,8 +25,10 @@ import { awaitQueue, holdSecondsWithin } from "./flex-queue";
 import { reportLaunch, saveHandle, type LaunchOutcome, type LaunchSummary } from "./result";
 
 export interface Problem {
-  outcome: "stockout" | "quota" | "not_offered" | "queue_timeout" | "boot_loop" | "error";
+  outcome: "stockout" | "quota" | "not_offered" | "queue_timeout" | "boot_loop" | "reservation_full" | "error";
   detail: string;
+  /** How many of the lane's several nodes were made, and then removed. */
+  nodes_removed?: number;
 }
 
 /** With a problem, `error` is set if it is not one of capacity. It is `isFinal` if the next rung would have it too. */
@@ -36,6 +40,7 @@ const MOST_REPEATS = 3;
 
 /** Why the VM could not be had. It goes by the insert's error code, which Google's provider leaves out of its message. */
 function capacityProblem(seen: Observation): Problem | undefined {
+  if (seen.nodes) return nodesOf(seen).map(capacityProblem).find(Boolean);
   const failure = seen.operations.find(({ operationType }) => operationType === "insert")?.error?.errors[0];
   if (failure?.code.startsWith("ZONE_RESOURCE_POOL_EXHAUSTED")) return { outcome: "stockout", detail: failure.message };
   if (failure?.code === "QUOTA_EXCEEDED") return { outcome: "quota", detail: failure.message };
@@ -119,11 +124,22 @@ export class RungLauncher {
       this.spotNotice = false;
       return this.tryRung(rung, queued);
     }
-    const problem = failure.isOurs ? undefined : (capacityProblem(seen) ?? failure.capacity);
-    if (problem) return { problem };
+    const removed = verdict.incomplete && { nodes_removed: vmsOf(seen).length };
+    const problem = failure.isOurs
+      ? undefined
+      : ((await this.fullReservation(rung)) ?? capacityProblem(seen) ?? failure.capacity);
+    if (problem) return { problem: { ...problem, ...removed } };
     // Bad configuration would fail on every rung. But flex-start fails in ways of its own, some with no documented code.
     const isOnlyThisRung = rung.model === "FLEX_START" && !failure.isOurs && !isInterrupted;
-    return { problem: { outcome: "error", detail: error.message }, error, isFinal: !isOnlyThisRung };
+    return { problem: { outcome: "error", detail: error.message, ...removed }, error, isFinal: !isOnlyThisRung };
+  }
+
+  /** The problem of a rung whose reservation has no room at this moment. */
+  async fullReservation({ reserved }: Rung): Promise<Problem | undefined> {
+    const detail = reserved && (await shortageIn(this.afterUpdate, reserved, this.request.options.nodes));
+    if (!detail) return undefined;
+    this.session.warn(detail, "reservation_full");
+    return { outcome: "reservation_full", detail };
   }
 
   private async afterQueue(
@@ -167,14 +183,14 @@ export class RungLauncher {
     const [attemptId] = [...this.made.keys()].slice(-1);
     if (!attemptId) return cancelledError(lane);
     const first = await this.observeAfterUpdate(attemptId);
-    const { stage, phase } = classify(first);
+    const { stage, phase, incomplete } = classify(first);
     // While its insert is under way, the attempt has to stay in the lease, where the cancel waits for its VM.
-    if (stage === "pending" && !first.instance)
+    if (classifyNodes(first).some((node) => node.verdict.stage === "pending" && !node.seen.instance))
       return cancelledError(lane).with({ attempt_id: attemptId, workload_dispatched: null });
     const seen = await release(this.afterUpdate, lane, attemptId, options);
     const began = Boolean(latestStatus(seen)?.workloadStartedAt ?? classify(seen).workloadStarted);
     // A guest that was deleted before it could report may have begun.
-    const dispatched = began || (seen.result || (stage === "absent" && phase === null) ? false : null);
+    const dispatched = began || (seen.result || incomplete || (stage === "absent" && phase === null) ? false : null);
     return cancelledError(lane).with({
       attempt_id: stage === "absent" ? null : attemptId,
       workload_dispatched: dispatched,
@@ -199,7 +215,7 @@ export class RungLauncher {
       );
     }
     const wanted = buildLadder(request.options)[0].machine.gpus;
-    if (seen.spec && seen.spec.gpuCount < wanted)
+    if (seen.spec && seen.spec.gpuCount < wanted && !request.options.gpu)
       session.warn(
         `The VM has ${seen.spec.gpuCount} GPUs, not ${wanted}. --width-required forbids that.`,
         "fewer_gpus",
@@ -226,7 +242,12 @@ export class RungLauncher {
 function billingOf(seen: Observation): string {
   const { lane, spec } = seen;
   if (!spec || isFinal(classify(seen))) return "";
-  return billingNote(lane, { machine_type: spec.machineType, hourly_usd: spec.hourlyUsd, deadline: deadlineOf(seen) });
+  return billingNote(lane, {
+    machine_type: spec.machineType,
+    node_count: nodesOf(seen).length,
+    hourly_usd: spec.hourlyUsd,
+    deadline: deadlineOf(seen),
+  });
 }
 
 function unknownOutcome(attemptId: string, cause: string): LaneError {

@@ -1,7 +1,7 @@
 // Advances a plan by one step: reads its lanes, asks `nextActions` what to do, and starts that. `lanes plan run` and the
 // runner both repeat this.
 import { canRenewLogin } from "../../cloud/identity";
-import { roundUsd } from "../../lanes/capacity/machines";
+import { roundUsd } from "../../lanes/capacity/prices";
 import { despiteInterruption } from "../../lanes/context";
 import { asLaneError, waitingForLogin } from "../../lanes/errors";
 import type { Marks } from "../../lanes/lifecycle/cancellation";

@@ -1,4 +1,4 @@
-import { roundUsd } from "../../lanes/capacity/machines";
+import { roundUsd } from "../../lanes/capacity/prices";
 import { laneFlags, stackName } from "../../lanes/names";
 import { sumCosts } from "../../lanes/state/cost";
 import type { LeftOut } from "../../lanes/state/left-out";

@@ -1,6 +1,5 @@
 // What a plan does next. These are pure functions of the plan, its lanes' states and what this run has under way.
-import { buildLadder } from "../../lanes/capacity/ladder";
-import { withSampleZones } from "../../lanes/capacity/zones";
+import { sampleLadder } from "../../lanes/capacity/ladder";
 import { isRetried } from "../../lanes/reasons";
 import type { Observation } from "../../lanes/state/observe";
 import { worstCaseUsd } from "../../lanes/state/summary";
@@ -39,9 +38,13 @@ function reservedUsd({ state, tries }: LaneState): number {
   return state === "running" && spec ? (worstCaseUsd(spec.hourlyUsd, spec.guest.seconds.maxRun) ?? 0) : 0;
 }
 
+/** For a machine whose price is not known. */
+const LEAST_HOURLY_USD = 0.06;
+
 /** A minute of the lane's cheapest machine. */
 function leastUsefulBudget({ settings }: LaneState): number {
-  return Math.min(...buildLadder(withSampleZones(settings.options)).map(({ hourlyUsd }) => (hourlyUsd ?? 0.06) / 60));
+  const rates = sampleLadder(settings.options).map(({ hourlyUsd }) => hourlyUsd ?? LEAST_HOURLY_USD);
+  return (rates.length > 0 ? Math.min(...rates) : LEAST_HOURLY_USD) / 60;
 }
 
 /** What is left of the cap if every live VM runs to its limit, shared among the lanes that could start next. */

@@ -12,8 +12,8 @@ import { workloadDigest } from "../../lanes/request/workload";
 import { isLocalSource } from "../../lanes/settings/input-source";
 import { overrideSettings, type Settings } from "../../lanes/settings/sources";
 import { costOf } from "../../lanes/state/cost";
-import { latestStatus, type Observation } from "../../lanes/state/observe";
-import { withSentinels } from "../../lanes/state/sentinels";
+import type { Observation } from "../../lanes/state/observe";
+import { sentinelErrorsOf, withSentinels } from "../../lanes/state/sentinels";
 import { classify, isFinal, type Verdict } from "../../lanes/state/verdict";
 import { PARALLEL_LANES } from "../fleet/scan";
 import { shouldRetry, tryId } from "../launch/retry-policy";
@@ -43,6 +43,7 @@ export interface LaneState {
   tries: Observation[];
   verdict?: Verdict;
   decision?: GateDecision;
+  /** At the cautious rate, since the plan's limit rests on it. */
   spentUsd: number;
 }
 
@@ -79,7 +80,7 @@ function requestIdOf({ name, folder }: Plan, { options }: Settings): string {
 /** An invalid sentinel may have been meant as a gate, so it too holds the lanes that follow until someone decides. */
 export function gateOf(seen: Observation | undefined, verdict: Verdict | undefined): string | undefined {
   if (verdict?.status === "gate") return verdict.ending?.gate ?? "";
-  const [invalid] = (seen && verdict?.status === "done" && latestStatus(seen)?.sentinelErrors) || [];
+  const [invalid] = (seen && verdict?.status === "done" && sentinelErrorsOf(seen)) || [];
   return invalid && `invalid sentinel ${invalid.name}: ${invalid.problem}`;
 }
 
@@ -178,7 +179,7 @@ export class PlanReader {
         ? await RECORD.decision.read(this.context.cloud.bucket, last)
         : undefined;
     const { prices, intents } = settings.options;
-    const spentUsd = tries.reduce((sum, seen) => sum + (costOf(seen, prices, intents).usd?.total ?? 0), 0);
+    const spentUsd = tries.reduce((sum, seen) => sum + (costOf(seen, prices, intents, "cautious").usd?.total ?? 0), 0);
     const found = stateOf(tries, verdict, decision, settings.options.retries);
     const mayBeRetried = last && ["ready", "lost"].includes(found);
     const state = mayBeRetried && (await wasCancelledSince(this.context, last)) ? "failed" : found;

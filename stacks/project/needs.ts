@@ -35,6 +35,9 @@ export const ACCOUNT_PERMISSION = "iam.serviceAccounts.actAs";
 export const subnetPermissions = (externalIp: boolean): string[] =>
   permissions("compute.subnetworks", externalIp ? "use useExternalIp" : "use");
 
+/** What the firewall lets through between VMs of the lanes' account. Trainers pick their ports at random. */
+export const NODE_PROTOCOLS = ["tcp", "udp", "icmp"];
+
 /** No predefined role is this narrow. They are two because only the delete can be confined by a VM's name. */
 export const CUSTOM_ROLES = [
   { id: "lanesVmDeleter", title: "Lanes: delete lane VMs", permissions: ["compute.instances.delete"] },

@@ -1,7 +1,6 @@
 // Marks the lanes of a submission, so that a report on any of them says that the runner has it.
 import pLimit from "p-limit";
-import { buildLadder } from "../../lanes/capacity/ladder";
-import { withSampleZones } from "../../lanes/capacity/zones";
+import { sampleLadder } from "../../lanes/capacity/ladder";
 import { stackName, type LaneId } from "../../lanes/names";
 import { readLease } from "../../lanes/record/lease";
 import { RECORD } from "../../lanes/record/objects";
@@ -24,7 +23,7 @@ export async function markLanes(session: Session, submission: Submission, only?:
       revision,
       owner,
       since,
-      machineType: String(buildLadder(withSampleZones(settings.options))[0]?.machine.machineType),
+      machineType: sampleLadder(settings.options)[0]?.machine.machineType ?? "reserved",
       retries: settings.options.retries,
       needs,
       after: latestAttempts((await readLease(bucket, lane)).lease).filter((attemptId) => attemptId !== running),

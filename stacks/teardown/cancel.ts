@@ -1,5 +1,5 @@
 // `cancel`: once it has succeeded, nothing that was asked for before it starts or keeps billing.
-import { isStopped } from "../../cloud/compute-resources";
+import { isStopped, type Instance } from "../../cloud/compute-resources";
 import { CloudError, LoginError } from "../../cloud/http";
 import { asLaneError, laneError } from "../../lanes/errors";
 import { MARK_SECONDS, markCancelled } from "../../lanes/lifecycle/cancellation";
@@ -7,14 +7,23 @@ import { LAUNCH_SECONDS } from "../../lanes/lifecycle/claim";
 import { hasOtherOwner, otherOwnerError } from "../../lanes/lifecycle/decision";
 import { endDetached, tearDownDetached } from "../../lanes/lifecycle/detached";
 import { deleteVm, release, stopInstance } from "../../lanes/lifecycle/release";
-import { attemptRunBy, instanceName, LABEL, ownerLabel, stackName, type LaneId } from "../../lanes/names";
+import {
+  attemptRunBy,
+  instanceName,
+  LABEL,
+  leaderNameOf,
+  nodeNamePattern,
+  ownerLabel,
+  stackName,
+  type LaneId,
+} from "../../lanes/names";
 import { changeLease } from "../../lanes/record/lease";
 import { RECORD } from "../../lanes/record/objects";
 import { detachedState } from "../../lanes/state/detached";
 import { despiteDamage, observeLane, type LaneView, type Observation } from "../../lanes/state/observe";
 import { queuedLaunchOf } from "../../lanes/state/queue";
-import { classify, isFinal } from "../../lanes/state/verdict";
-import { andInAnyCase, LaneError } from "../../util/errors";
+import { classify, classifyNodes, isFinal } from "../../lanes/state/verdict";
+import { allDespiteFailure, andInAnyCase, LaneError } from "../../util/errors";
 import { backoff, Deadline, pause, pollUntil } from "../../util/waiting";
 import { warningOnce, type Warning } from "../../util/warnings";
 import { closeLaunch } from "../runner/close";
@@ -40,8 +49,10 @@ function checkOwner({ options }: Session, lane: LaneId, view: LaneView, principa
 async function awaitLaunch(session: Session, lane: LaneId): Promise<LaneView> {
   // A launcher reads the mark just before its insert. One that has been silent this long is dead or asleep.
   const launcher = new Deadline(LAUNCH_SECONDS);
-  const isOnItsWay = (seen: Observation): boolean =>
-    !seen.instance && !isFinal(classify({ ...seen, launching: seen.launching && !launcher.passed() }));
+  const isOnItsWay = (attempt: Observation): boolean =>
+    classifyNodes({ ...attempt, launching: attempt.launching && !launcher.passed() }).some(
+      ({ seen, verdict }) => !seen.instance && !isFinal(verdict),
+    );
   let hasSaid = false;
   const isDone = ({ attempts }: LaneView): boolean => {
     if (!attempts.some(isOnItsWay)) return true;
@@ -70,7 +81,7 @@ async function replaceLease(session: Session, lane: LaneId, view: LaneView): Pro
     attemptId: current?.attemptId ?? null,
     previousAttemptId: null,
     project: session.site.project,
-    instanceName: current?.instance?.name ?? instanceName(session.namePrefix, lane),
+    instanceName: current?.instance ? leaderNameOf(current.instance) : instanceName(session.namePrefix, lane),
     held: current !== undefined,
     launcher: null,
     queued: null,
@@ -118,19 +129,20 @@ async function stopWithoutRecord(
   cause: CloudError,
 ): Promise<never> {
   const { compute, credentials } = session.cloud;
-  const { vms } = await compute.reachableInstances(instanceName(session.namePrefix, lane));
+  const { vms } = await compute.reachableInstances(nodeNamePattern(instanceName(session.namePrefix, lane), lane));
   const own = vms.filter((vm) => {
     const found = attemptRunBy(vm);
     return found && stackName(found.lane) === stackName(lane) && (attemptId ?? found.attemptId) === found.attemptId;
   });
   if (own.length === 0) throw cause;
-  for (const vm of own.filter(({ status }) => !isStopped(status))) {
+  const stop = async (vm: Instance): Promise<void> => {
     const owner = vm.labels[LABEL.owner];
     if (owner && !session.options.force && owner !== ownerLabel(await credentials.principal()))
       throw otherOwnerError(lane, undefined);
     // A VM in Compute Engine's queue cannot be stopped, and has no disk yet.
     await (vm.status === "PENDING" ? deleteVm(session, vm) : stopInstance(session, vm));
-  }
+  };
+  await allDespiteFailure(own.filter(({ status }) => !isStopped(status)).map(stop));
   const known = asLaneError(cause) as LaneError;
   const stopped = "The VM is stopped, and any unsaved evidence is kept on its disk. The rest of the cancel failed:";
   throw known.with({ vm_stopped: true }, `${stopped} ${known.message}`);
@@ -152,7 +164,7 @@ async function whateverTheRecord<T>(
 
 /** A later launch counts only once it has a VM. Until then it may be this attempt's retry. */
 function isLatest(attemptId: string, { current, lease }: LaneView): boolean {
-  const hasHadVm = Boolean(current?.ack ?? current?.status ?? current?.result);
+  const hasHadVm = current && Boolean(current.ack ?? current.status ?? current.result) && !classify(current).incomplete;
   return attemptId === current?.attemptId || (!hasHadVm && attemptId === lease?.previousAttemptId);
 }
 

@@ -1,7 +1,8 @@
 // The one teardown, which park, finalize and cancel all end with.
 import { asLaneError } from "../../lanes/errors";
 import { release } from "../../lanes/lifecycle/release";
-import { snapshotName, stackName, type LaneId } from "../../lanes/names";
+import { deleteSnapshots } from "../../lanes/lifecycle/snapshot";
+import { stackName, type LaneId } from "../../lanes/names";
 import { observeLane, observeOne, type LaneView, type Observation } from "../../lanes/state/observe";
 import { queuedLaunchOf } from "../../lanes/state/queue";
 import { summaryOf, type Summary } from "../../lanes/state/summary";
@@ -34,11 +35,8 @@ async function removeStack(session: Session, lane: LaneId): Promise<boolean> {
 }
 
 /** The VM goes first, without the engine, so that neither a lock nor a lost state can keep the bill running. */
-export async function tearDown(
-  session: Session,
-  { lane, attemptId }: Observation,
-  handleFile?: string,
-): Promise<TeardownResult> {
+export async function tearDown(session: Session, seen: Observation, handleFile?: string): Promise<TeardownResult> {
+  const { lane, attemptId } = seen;
   await release(session, lane, attemptId, session.options);
   const view = await observeLane(session, lane);
   const isLatest =
@@ -46,7 +44,7 @@ export async function tearDown(
   if (isLatest)
     for (const stray of view.attempts.filter(({ instance }) => instance))
       await release(session, lane, stray.attemptId, session.options);
-  if (session.options.discardEvidence) await session.cloud.compute.deleteSnapshot(snapshotName(attemptId));
+  if (session.options.discardEvidence) await deleteSnapshots(session, seen);
   const summary = await summaryOf(session, await observeOne(session, lane, attemptId));
   const stackRemoved = isLatest && (await removeStack(session, lane));
   const handle = isLatest ? finalizeHandle(session, lane, attemptId, handleFile) : null;

@@ -8,15 +8,17 @@ import { storeSecrets } from "../../lanes/lifecycle/claim";
 import { savingSeconds } from "../../lanes/lifecycle/decision";
 import { clearParts } from "../../lanes/lifecycle/parts";
 import { deleteVm, release, removeSecrets, stopVm } from "../../lanes/lifecycle/release";
-import { snapshotAttempt } from "../../lanes/lifecycle/snapshot";
+import { deleteSnapshots, snapshotNode } from "../../lanes/lifecycle/snapshot";
 import { attemptLabels, LABEL, laneFlags, rescueName, snapshotName, stackName } from "../../lanes/names";
 import type { Spec } from "../../lanes/record/schemas";
 import { readSecrets } from "../../lanes/request/secrets";
 import { readAttributes } from "../../lanes/state/attributes";
+import { nodesOf } from "../../lanes/state/nodes";
 import { observeOne, type Observation } from "../../lanes/state/observe";
 import { summaryOf, type Summary } from "../../lanes/state/summary";
-import { classify, isFinal } from "../../lanes/state/verdict";
+import { classify, classifyNodes, isFinal } from "../../lanes/state/verdict";
 import { guestMetadata } from "../../startup/script";
+import { allDespiteFailure } from "../../util/errors";
 import { TOOL_VERSION } from "../../util/package";
 import { backoff, Deadline, pollUntil } from "../../util/waiting";
 import type { Session } from "../session";
@@ -40,6 +42,7 @@ function rescueVm(
     ...spec.guest,
     ...site,
     attemptId: seen.attemptId,
+    nodeRank: seen.node ?? 0,
     lane: stackName(seen.lane),
     toolVersion: TOOL_VERSION,
     proxy: options.proxy ?? null,
@@ -47,13 +50,13 @@ function rescueVm(
     seconds,
   });
   const vm: Vm = {
-    ...fromSettings(options, { ...attemptLabels(seen.lane, seen.attemptId), [LABEL.rescue]: "true" }),
+    ...fromSettings(options, { ...attemptLabels(seen.lane, seen.attemptId, seen.node), [LABEL.rescue]: "true" }),
     project: site.project,
-    name: rescueName(seen.attemptId),
+    name: rescueName(seen.attemptId, seen.node),
     zone: spec.zone,
     machine: describeMachine(MACHINE_TYPE),
     model: "STANDARD",
-    bootDisk: { type: diskType, snapshot: snapshotName(seen.attemptId) },
+    bootDisk: { type: diskType, snapshot: snapshotName(seen.attemptId, seen.node) },
     maxRunSeconds: maxRun,
     // Its disk is only a copy, so it may go with the machine.
     terminationAction: "DELETE",
@@ -61,17 +64,42 @@ function rescueVm(
   return insertBody(vm, metadata);
 }
 
+const describe = ({ attemptId, node }: Observation): string =>
+  node === undefined ? attemptId : `node ${node} of ${attemptId}`;
+
+const placeOfRescue = ({ attemptId, node }: Observation, { zone }: Spec): { zone: string; name: string } => ({
+  zone,
+  name: rescueName(attemptId, node),
+});
+
+/** Whether an interrupted rescue's VM still runs. One that has stopped is cleared away. */
+async function isUnderWay(session: Session, node: Observation, spec: Spec): Promise<boolean> {
+  const earlier = await session.cloud.compute.findInstance(placeOfRescue(node, spec));
+  if (earlier && isStopped(earlier.status)) await deleteVm(session, earlier);
+  return earlier !== undefined && !isStopped(earlier.status);
+}
+
+/** The nodes that need a rescue to be started, and that have a disk for it. */
+async function nodesToStart(session: Session, attempt: Observation, spec: Spec): Promise<Observation[]> {
+  const nodes = classifyNodes(attempt);
+  const underWay = await Promise.all(nodes.map(({ seen }) => isUnderWay(session, seen, spec)));
+  const due = nodes.filter(({ verdict }, node) => verdict.unsaved && !underWay[node]).map(({ seen }) => seen);
+  const disks = await Promise.all(
+    due.map(
+      async ({ instance, attemptId, node }) =>
+        instance ?? session.cloud.compute.findSnapshot(snapshotName(attemptId, node)),
+    ),
+  );
+  const [first] = due;
+  if (first && !disks.some(Boolean) && !underWay.includes(true))
+    throw laneError("nothing_to_rescue", `There is neither a disk nor a snapshot left of ${describe(first)}.`);
+  return due.filter((_, index) => disks[index]);
+}
+
 async function startRescue(session: Session, seen: Observation, spec: Spec, saveSeconds: number): Promise<void> {
   const { compute } = session.cloud;
-  if (!seen.instance && !(await compute.findSnapshot(snapshotName(seen.attemptId)))) {
-    throw laneError("nothing_to_rescue", `${seen.attemptId} has neither a disk nor a snapshot left.`);
-  }
-  // A teardown removed the secrets, and the guest needs their values to mask them.
-  if (seen.teardown) {
-    readSecrets(Object.keys(spec.guest.secrets), session);
-    await storeSecrets(session, seen.lane, spec);
-  }
-  if (seen.instance) await snapshotAttempt({ ...session, warn: session.say }, await stopVm(session, seen));
+  session.say(`Booting a copy of the disk of ${describe(seen)} on ${MACHINE_TYPE}. The workload does not run again.`);
+  if (seen.instance) await snapshotNode({ ...session, warn: session.say }, await stopVm(session, seen));
   const boot = (diskType: string): Promise<void> =>
     compute.insertInstance(spec.zone, rescueVm(session, seen, spec, saveSeconds, diskType));
   // The API's default is a hard disk. It is slow, but its quota is not the one that the kept disk takes.
@@ -101,7 +129,6 @@ async function awaitEnd(
 export type RescueResult = Summary & { rescued: boolean };
 
 export async function rescue(session: Session, target: Target): Promise<RescueResult> {
-  const { compute } = session.cloud;
   const seen = await observeTarget(session, target);
   const { lane, attemptId, spec } = seen;
   const verdict = classify(seen);
@@ -109,17 +136,20 @@ export async function rescue(session: Session, target: Target): Promise<RescueRe
     throw laneError("lane_live", `${stackName(lane)} has not ended. Run \`lanes wait ${laneFlags(lane)}\`.`);
   if (!spec)
     throw laneError("nothing_to_rescue", `${attemptId} was not launched by Lanes, so its disk has to be read by hand.`);
-  const place = { zone: spec.zone, name: rescueName(attemptId) };
   const saveSeconds = session.options.saveTimeout ?? DEFAULT_SAVE_SECONDS;
-  // An interrupted rescue's VM is waited for if it runs, and cleared away if it has stopped.
-  const earlier = await compute.findInstance(place);
-  if (earlier && isStopped(earlier.status)) await deleteVm(session, earlier);
-  if (verdict.unsaved && (!earlier || isStopped(earlier.status))) {
-    session.say(`Booting a copy of the disk of ${attemptId} on ${MACHINE_TYPE}. The workload does not run again.`);
-    await startRescue(session, seen, spec, saveSeconds);
+  const due = await nodesToStart(session, seen, spec);
+  // A teardown removed the secrets, and the guest needs their values to mask them.
+  if (seen.teardown && due.length > 0) {
+    readSecrets(Object.keys(spec.guest.secrets), session);
+    await storeSecrets(session, lane, spec);
   }
-  const left = await awaitEnd(session, place, Math.max(savingSeconds(seen), saveSeconds) + BOOT_SECONDS);
-  if (left) await deleteVm(session, left);
+  const finish = async (node: Observation): Promise<void> => {
+    if (due.some((each) => each.node === node.node)) await startRescue(session, node, spec, saveSeconds);
+    const seconds = Math.max(savingSeconds(seen), saveSeconds) + BOOT_SECONDS;
+    const left = await awaitEnd(session, placeOfRescue(node, spec), seconds);
+    if (left) await deleteVm(session, left);
+  };
+  await allDespiteFailure(nodesOf(seen).map(finish));
   const after = await observeOne(session, lane, attemptId);
   if (after.teardown) await removeSecrets(session, after);
   if (classify(after).unsaved) {
@@ -129,6 +159,6 @@ export async function rescue(session: Session, target: Target): Promise<RescueRe
   }
   if (after.instance) await release(session, lane, attemptId, session.options);
   else await clearParts(session, after);
-  await compute.deleteSnapshot(snapshotName(attemptId));
+  await deleteSnapshots(session, after);
   return { ...(await summaryOf(session, await observeOne(session, lane, attemptId))), rescued: verdict.unsaved };
 }

@@ -3,9 +3,10 @@ import type { StoredObject } from "../../cloud/storage";
 import { laneError } from "../../lanes/errors";
 import { laneFlags, stackName } from "../../lanes/names";
 import type { Reason } from "../../lanes/reasons";
-import { RECORD, recordPath } from "../../lanes/record/objects";
+import { nodeFolder, RECORD, recordPath } from "../../lanes/record/objects";
+import { nodesOf } from "../../lanes/state/nodes";
 import type { Observation } from "../../lanes/state/observe";
-import { classify, isFinal } from "../../lanes/state/verdict";
+import { classify, classifyNodes, isFinal } from "../../lanes/state/verdict";
 import type { StoredFile } from "../../startup/contract/reports";
 import { LaneError } from "../../util/errors";
 import type { Session } from "../session";
@@ -21,7 +22,20 @@ function isIntact(file: StoredFile, object: StoredObject | undefined): boolean {
   return file.objectCrc32c !== undefined && object?.crc32c === file.objectCrc32c && object.size === file.size;
 }
 
-export async function verify({ cloud, options }: Session, seen: Observation): Promise<void> {
+/** The first file of the node's manifest that the bucket lacks, by its path in a fetch of all nodes. */
+async function findDamaged({ cloud }: Session, node: Observation): Promise<string | undefined> {
+  const record = recordPath(node);
+  const { files = [] } = (await RECORD.manifest.read(cloud.bucket, node)) ?? {};
+  const listings = await Promise.all(
+    [...new Set(files.map((file) => file.record ?? record))].map((each) => cloud.bucket.listWithChecksums(each)),
+  );
+  const objects = new Map(listings.flat().map((object) => [object.name, object]));
+  const damaged = files.find((file) => !isIntact(file, objects.get((file.record ?? record) + file.object)));
+  return damaged && nodeFolder(node.node) + damaged.path;
+}
+
+export async function verify(session: Session, seen: Observation): Promise<void> {
+  const { options } = session;
   const { lane } = seen;
   const verdict = classify(seen);
   const flags = laneFlags(lane);
@@ -31,7 +45,8 @@ export async function verify({ cloud, options }: Session, seen: Observation): Pr
       `${stackName(lane)} has not ended. Run \`lanes wait ${flags}\`, or \`lanes cancel\`.`,
       seen,
     );
-  if (verdict.unsaved && seen.instance && !options.discardEvidence) {
+  const hasUnsavedDisk = classifyNodes(seen).some((node) => node.verdict.unsaved && node.seen.instance);
+  if (hasUnsavedDisk && !options.discardEvidence) {
     const ways =
       "Or pass --skip-confirm-artifacts to keep the disk as a snapshot, or --discard-evidence to give it up.";
     throw unverified(
@@ -48,17 +63,11 @@ export async function verify({ cloud, options }: Session, seen: Observation): Pr
       `nothing matched --output ${absent}. Pass --skip-confirm-artifacts to go on.`,
       seen,
     );
-  const record = recordPath(seen);
-  const { files = [] } = (await RECORD.manifest.read(cloud.bucket, seen)) ?? {};
-  const listings = await Promise.all(
-    [...new Set(files.map((file) => file.record ?? record))].map((each) => cloud.bucket.listWithChecksums(each)),
-  );
-  const objects = new Map(listings.flat().map((object) => [object.name, object]));
-  const damaged = files.find((file) => !isIntact(file, objects.get((file.record ?? record) + file.object)));
+  const damaged = (await Promise.all(nodesOf(seen).map((node) => findDamaged(session, node)))).find(Boolean);
   if (damaged)
     throw unverified(
       "upload_verification_failed",
-      `${damaged.path} is missing from the record, or has changed. Pass --skip-confirm-artifacts to go on.`,
+      `${damaged} is missing from the record, or has changed. Pass --skip-confirm-artifacts to go on.`,
       seen,
     );
 }

@@ -36,6 +36,11 @@ export const guestInputSchema = z.object({
   requirements: z.string().nullable().default(null),
   /** How many GPUs the machine must have working. */
   gpus: z.number().default(0),
+  /** The names of the attempt's VMs, by node. It is empty if there is only one. */
+  nodeNames: z.array(z.string()).default([]),
+  /** Which of them this guest is. The spec has 0. */
+  nodeRank: z.number().default(0),
+  doneWhen: z.enum(["all", "leader"]).default("all"),
   env: z.record(z.string(), z.string()),
   /** From a variable's name to the id of its secret in Secret Manager. */
   secrets: z.record(z.string(), z.string()),

@@ -26,7 +26,8 @@ const sentinelSchema = z.object({
   ts: z.unknown(),
   stored: z.boolean(),
 });
-export type Sentinel = z.infer<typeof sentinelSchema>;
+/** The client adds `node` to a sentinel that another node than the first has written. */
+export type Sentinel = z.infer<typeof sentinelSchema> & { node?: number };
 
 const inputStatusSchema = z.object({
   name: z.string(),
@@ -46,6 +47,22 @@ export type ReportedSentinel = z.infer<typeof reportedSentinelSchema>;
 
 /** `sentinels.json`: the sentinels that a status leaves out, and others. It is written only when there are many. */
 export const sentinelListSchema = z.object({ format: formatVersion, sentinels: z.array(reportedSentinelSchema) });
+
+/** What one of several nodes has written to the checkpoint folder. A resume tells from these which saves are whole. */
+const checkpointWritesSchema = z.object({
+  /** By series, such as `step-#`: when it wrote its last file, and the steps in its snapshot. */
+  series: z.record(
+    z.string(),
+    z.object({
+      /** A node that has written nothing to the series by then has no part in it. */
+      othersDueAt: z.number().nullable(),
+      lastAt: z.number(),
+      stored: z.array(z.number()),
+    }),
+  ),
+  /** Until then its workload is known to have written to no other series. Null once that has ended in good order. */
+  watchedUntil: z.number().nullable(),
+});
 
 /** `status.json`, rewritten at each heartbeat. Times are in epoch seconds. */
 export const statusSchema = z.object({
@@ -70,6 +87,7 @@ export const statusSchema = z.object({
   checkpointAt: z.number().nullable(),
   /** A file that is always open or changing, so that a save is not taken for finished. */
   checkpointHeldBy: z.string().nullable(),
+  checkpointWrites: checkpointWritesSchema.nullable().default(null),
   /** By name. It always has the newest, those that block, and those that are not stored. */
   sentinels: z.array(reportedSentinelSchema),
   /** How many more there are in `sentinels.json`. */
@@ -109,6 +127,10 @@ const endingSchema = z.object({
   unmatchedOutputs: z.array(z.string()),
   /** How the copy to the Hub went, when one was asked for. */
   hub: z.string().nullable(),
+  /** The node that this one found silent, or not ready in time. */
+  blamedNode: z.number().nullable().default(null),
+  /** Whether the workload's only errors were about a lost connection to another node. */
+  lostPeer: z.boolean().default(false),
 });
 export type Ending = z.infer<typeof endingSchema>;
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from guest.contract.constants import COMPLETION_SENTINEL
+from guest.contract.constants import COMPLETION_SENTINEL, Objects
 from guest.contract.input import Code, GuestInput, PinnedInput
 
 Json = dict[str, Any]
@@ -32,6 +32,11 @@ CLOUD_RUN_URL = os.environ.get("LANES_CLOUD_RUN_ENDPOINT") or "https://run.googl
 HUB_URL = os.environ.get("HF_ENDPOINT") or "https://huggingface.co"
 
 
+def node_record(lane: str, attempt_id: str, node: int) -> str:
+    """The prefix of a node's objects in the bucket. That of node 0 is also the attempt's."""
+    return f"{lane}/{attempt_id}/" + (f"{Objects.NODES}{node}/" if node else "")
+
+
 @dataclass(frozen=True)
 class Config:
     """The guest's input under Python's names, and the paths that follow from it. Durations are in seconds."""
@@ -47,6 +52,9 @@ class Config:
     setup_command: str | None
     requirements: str | None
     gpus: int
+    node_names: list[str]
+    node_rank: int
+    done_when: str
     env: dict[str, str]
     secrets: dict[str, str]
     outputs: list[str]
@@ -85,8 +93,17 @@ class Config:
 
     @property
     def record(self) -> str:
-        """The prefix of this attempt's objects in the bucket."""
-        return f"{self.lane}/{self.attempt_id}/"
+        """The prefix of this node's objects in the bucket."""
+        return node_record(self.lane, self.attempt_id, self.node_rank)
+
+    @property
+    def attempt_record(self) -> str:
+        """The prefix of the objects that all nodes share."""
+        return node_record(self.lane, self.attempt_id, 0)
+
+    @property
+    def nodes(self) -> int:
+        return len(self.node_names) or 1
 
     @property
     def root(self) -> Path:

@@ -4,6 +4,7 @@ import itertools
 import json
 import time
 import traceback
+from dataclasses import replace
 
 from guest.checkpoints.rules import Writers
 from guest.checkpoints.sync import CheckpointSync
@@ -14,7 +15,7 @@ from guest.config import LOG_PIPE, RUN_DIR, SETUP_PIPE, Config, Json
 from guest.contract.constants import SUCCESSFUL_PHASES, Objects
 from guest.contract.reports import Detail, EndingReport
 from guest.environment import paths
-from guest.environment.variables import read_secrets, workload_environment
+from guest.environment.variables import node_variables, read_secrets, workload_environment
 from guest.evidence.baseline import WITHOUT_CHANGE_TIME, Baseline
 from guest.machine import upgrades
 from guest.machine.disk import disk_is_full
@@ -22,6 +23,9 @@ from guest.machine.journal import Ending, Journal
 from guest.machine.processes import ProcessTree
 from guest.machine.spool import Table
 from guest.machine.stop_monitor import Interrupted, StopMonitor
+from guest.peers.announcement import Announcement
+from guest.peers.marks import Marks
+from guest.peers.watch import Watch
 from guest.prepare import scratch
 from guest.prepare.preparation import Preparation, setup_failure
 from guest.prepare.restore import Restore
@@ -46,6 +50,7 @@ LAUNCH_SEEN_LIMIT = 30
 MISSING_SECRET_EXIT = 78
 WEBHOOK_SECONDS = 10
 WAKE_SECONDS = 10
+ANNOUNCE_SECONDS = 10
 # Seconds between SIGTERM and SIGKILL for processes that are still running after the command has ended.
 LEFTOVER_GRACE = 3
 # With these reasons the attempt has failed, but the workload itself succeeded, so its checkpoints are complete.
@@ -59,9 +64,14 @@ class Supervisor:
         self._journal = Journal(config)
         self._store = Store(config.bucket)
         self._known = self._read_upload_journal()
-        self._uploader = Uploader(self._store, config.record, self._known)
+        # All nodes' parts are in one folder, where a teardown and the janitor look for them.
+        parts = config.attempt_record + Objects.PARTS + (f"node-{config.node_rank}-" if config.node_rank else "")
+        self._uploader = Uploader(self._store, config.record, self._known, parts)
         self._reporter = Reporter(config, self._uploader)
         self._monitor = StopMonitor(config)
+        marks, has_peers = Marks(config, self._store), config.nodes > 1 and not config.rescue
+        self._peers = Watch(config, marks, self._monitor) if has_peers else None
+        self._announcement = Announcement(config, self._store, marks) if has_peers else None
         self._processes = ProcessTree(config.attempt_id, by_environment=recovering or config.container is not None)
         self._launch_seen_by = Deadline(LAUNCH_SEEN_LIMIT, self._monitor.lifetime)
         self._checkpoints: CheckpointSync | None = None
@@ -76,10 +86,12 @@ class Supervisor:
         say(f"Lanes {self._config.tool_version}, {self._config.lane}, {self._config.attempt_id}")
         start("holding back upgrades", upgrades.hold_back)
         first = not self._recovering and not self._config.rescue and self._journal.begin()
-        ending = self._first_boot() if first else self._recover()
+        ending = self._first_boot() if first else self._announced(self._recover())
         self._journal.release_reserve()
         self._journal.end(ending)
         all_saved = self._save(ending)
+        if self._announcement:
+            self._announcement.wait(Deadline(ANNOUNCE_SECONDS, self._monitor.lifetime))
         if first:
             self._await_launch_seen()
         if all_saved:
@@ -104,13 +116,22 @@ class Supervisor:
             full = disk_is_full()
             ending = Ending("failed", "disk_full" if full else "supervisor_error", f"The supervisor failed: {error}")
         say(f"{ending.reason}: {ending.note}")
-        return self._stop_processes(ending, is_interrupted and self._workload is not None)
+        return self._stop_processes(self._announced(ending), is_interrupted and self._workload is not None)
+
+    def _announced(self, ending: Ending) -> Ending:
+        if self._peers and self._announcement:
+            self._peers.until.shorten(0)
+            gate = self._reporter.sentinels.blocking_gate() if ending.reason == "parked" else ending.gate
+            self._announcement.begin(ending, gate)
+        return ending
 
     def _run_workload(self) -> Ending:
         config, reporter = self._config, self._reporter
         self._monitor.extend_check_in(60)
         if self._is_superseded():
             return Ending("failed", "superseded", "Another launch took this lane before the VM had booted.")
+        if self._peers:
+            self._peers.start()
         try:
             self._secrets = read_secrets(config, Deadline(50))
         except (NetError, OutOfTime) as error:
@@ -132,6 +153,9 @@ class Supervisor:
             restore = Restore(config, self._uploader, downloader)
             preparation.download("the outputs to resume from", restore.resume)
         env["EPS_RESUMED_FROM"] = restore.resumed_from or ""
+        if self._peers:
+            env.update(node_variables(config, self._peers.await_all()))
+            self._monitor.extend_check_in(600)
         self._baseline, reporter.resumed_from, reporter.workload_started_at = (
             baseline,
             restore.resumed_from,
@@ -198,11 +222,18 @@ class Supervisor:
             Stop(self._processes, grace).terminate_all(Writers.FAILED, ending.at)
         self._reporter.streaming.shorten(0)
         self._reporter.sentinels.scan()
-        if ending.reason == "parked" and (gate := self._reporter.sentinels.blocking_gate()):
+        if ending.reason == "parked" and (gate := self._blocking_gate()):
             return Ending("gate", "parked", f"Stopped on request at the blocking gate {gate}.", None, gate)
+        if ending.reason == "leader_done":
+            return replace(ending, phase="done")
         if workload and not ending.clean and ending.reason != "unpushed_commits" and not self._monitor.shutting_down:
             save_unpushed_commits(self._config, workload_environment(self._config, self._secrets))
         return ending
+
+    def _blocking_gate(self) -> str | None:
+        """That of this node, or of another."""
+        own, others = self._reporter.sentinels.blocking_gate(), self._announcement
+        return own or (others.gate(Deadline(ANNOUNCE_SECONDS, self._monitor.lifetime)) if others else None)
 
     def _recover(self) -> Ending:
         """Takes over on a later boot, or after the first supervisor has died. It never runs the workload again."""
@@ -315,10 +346,19 @@ class Supervisor:
     def _notify(self, result: EndingReport, deadline: Deadline) -> None:
         """Calls the webhook. A later boot calls it again only if its save had a different outcome."""
         target = self._config.notify
-        if target and self._journal.read("notified") != result["persist"]:
-            url = self._secrets.get(target, target)
-            if notify(self._config, url, result, self._reporter.all_sentinels(), deadline):
-                self._journal.write("notified", result["persist"])
+        if not target or self._journal.read("notified") == result["persist"]:
+            return
+        ending: EndingReport | None = result
+        if self._config.nodes > 1:
+            # A launch deletes the nodes of a zone that gave only some, and goes on. That is no verdict on the lane.
+            is_withdrawn = result["reason"] == "deleted_outside" and not self._is_launch_seen(deadline)
+            ending = (
+                self._announcement.of_attempt(result, deadline) if self._announcement and not is_withdrawn else None
+            )
+        if ending and notify(
+            self._config, self._secrets.get(target, target), ending, self._reporter.all_sentinels(), deadline
+        ):
+            self._journal.write("notified", result["persist"])
 
     def _keep_scratch_outputs(self) -> None:
         if baseline := self._baseline:
@@ -327,19 +367,18 @@ class Supervisor:
             copying = start("copying from the local SSDs", lambda: scratch.keep_linked(self._config, baseline.taken_ns))
             deadline.wait_until(lambda: not copying.is_alive())
 
+    def _is_launch_seen(self, deadline: Deadline) -> bool:
+        try:
+            return self._store.read_json(self._config.attempt_record + Objects.ACK, deadline) is not None
+        except (NetError, OutOfTime):
+            # An unreadable acknowledgement only means waiting out the limit.
+            return False
+
     def _await_launch_seen(self) -> None:
         """Waits for ack.json, which the launcher writes once it has seen the VM running."""
         deadline = self._launch_seen_by
         if deadline.passed():
             return
         self._monitor.extend_check_in(deadline.left() + 15)
-
-        def seen() -> bool:
-            try:
-                return self._store.read_json(self._config.record + Objects.ACK, deadline) is not None
-            except (NetError, OutOfTime):
-                # An unreadable acknowledgement only means waiting out the limit.
-                return False
-
-        if not deadline.wait_until(lambda: self._monitor.asked_to_stop or seen(), step=0.25):
+        if not deadline.wait_until(lambda: self._monitor.asked_to_stop or self._is_launch_seen(deadline), step=0.25):
             say("not waiting any longer for the launch to be acknowledged")

@@ -9,9 +9,9 @@ import { bootGuest, sentinel } from "../support/guest";
 import { describeTree } from "../support/tree";
 import { until } from "../support/until";
 
-const SAVE_SECONDS = 8;
+export const SAVE_SECONDS = 8;
 /** For the supervisor's final report and the poweroff, on a loaded machine. */
-const SLACK_SECONDS = 10;
+export const SLACK_SECONDS = 10;
 /** A guest that cannot read the acknowledgement waits this long from its boot. */
 const LAUNCH_SEEN_SECONDS = 30;
 const STAY = "sleep 600";

@@ -1,12 +1,19 @@
 // Many guests, each with an ending and a fault.
 import pLimit from "p-limit";
 import { Rig } from "../support/rig";
-import { live, plans } from "./life";
+import { live as liveAlone, plans as plansAlone } from "./life";
+import { liveAsNodes, plansOfNodes } from "./nodes";
 
 /** A fresh sandbox for each batch keeps its ledger and its disks small. */
 const BATCH = 25;
 
-export async function runLives({ seed, count, jobs = 12, only }) {
+export const runLives = (choice) => runMany(plansAlone, liveAlone, choice);
+
+/** Each has up to three guests, so fewer run at once. */
+export const runLivesOfNodes = ({ jobs = 12, ...choice }) =>
+  runMany(plansOfNodes, liveAsNodes, { ...choice, jobs: Math.ceil(jobs / 3) });
+
+async function runMany(plans, live, { seed, count, jobs = 12, only }) {
   const all = plans(seed, count).map((plan, index) => ({ plan, number: index + 1 }));
   const chosen = all.filter(({ number }) => !only || only.includes(number));
   const inTurn = pLimit(jobs);

@@ -1,6 +1,7 @@
 import { scenario } from "../support/scenario";
 import { interleave, schedules } from "./interleaving";
 import { ENDINGS, live, plans } from "./life";
+import { liveAsNodes, plansOfNodes } from "./nodes";
 
 describe("a short seeded chaos run", () => {
   plans(1, 8).forEach((plan, index) => {
@@ -13,6 +14,14 @@ describe("a short seeded chaos run", () => {
       },
     );
   });
+
+  for (const [index, plan] of plansOfNodes(1, 4).entries())
+    scenario(
+      `${plan.nodes} nodes keep their promises when one ends as ${plan.ending}, with the fault: ${plan.fault}`,
+      async (rig) => {
+        await liveAsNodes(rig, index + 1, plan);
+      },
+    );
 });
 
 describe("a short seeded exploration", () => {

@@ -4,6 +4,7 @@ import { attemptVm, insertBody as bodyOfVm } from "../../lanes/component/vm";
 import { acknowledge, claim } from "../../lanes/lifecycle/claim";
 import { parseStackName } from "../../lanes/names";
 import { readLease } from "../../lanes/record/lease";
+import { nodeCountOf } from "../../lanes/record/schemas";
 import { resolveRequest, uploadRequest } from "../../lanes/request/resolve";
 import { newSpec } from "../../lanes/request/spec";
 import { optionsSchema } from "../../lanes/settings/options";
@@ -53,8 +54,11 @@ export async function bootGuest(
     launchSeconds: 0,
   };
   await claim(rig.session, lane, wanted, options);
-  const vm = attemptVm(lane, spec, rung.machine, options);
-  await rig.compute.insertInstance(spec.zone, bodyOfVm(vm, guestMetadata(spec.guest)));
+  const insert = (node) => {
+    const vm = attemptVm(lane, spec, rung.machine, options, { node });
+    return rig.compute.insertInstance(spec.zone, bodyOfVm(vm, guestMetadata({ ...spec.guest, nodeRank: node })));
+  };
+  await Promise.all([...Array(nodeCountOf(spec)).keys()].map(insert));
   const place = { zone: spec.zone, name: spec.instanceName };
   const { id } = await rig.compute.findInstance(place);
   if (acknowledged) await acknowledge(rig.session, lane, attemptId, id);

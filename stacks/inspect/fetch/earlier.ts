@@ -1,6 +1,6 @@
 // What an earlier fetch left in the folder must not pass for part of this one. It is moved aside, and never deleted.
 import { existsSync, lstatSync, mkdirSync, mkdtempSync, readdirSync, readFileSync, renameSync } from "node:fs";
-import { join } from "node:path";
+import { dirname, join } from "node:path";
 import writeFileAtomic from "write-file-atomic";
 import { z } from "zod";
 import { laneError } from "../../../lanes/errors";
@@ -12,6 +12,7 @@ import { CODE_FOLDER, SNAPSHOT_FOLDER } from "./listing";
 
 const MARK = ".lanes-fetched.json";
 const EARLIER = "earlier";
+const NODES_FOLDER = "nodes";
 /** All that a fetch puts at the top of its folder. Anything else there is the user's. */
 const RECORD_NAMES =
   /^(outputs|external|checkpoint|worker_logs|sentinels|packs|renamed|unpushed\.bundle|(workload(_tail|_so_far)?|setup|(crash_)?persist_transcript)\.log|(spec|ack|status|sentinels|result|(hub_)?manifest|checkpoint|teardown|decision|(done|crash)_report)\.json)$/;
@@ -23,9 +24,20 @@ const markSchema = z.object({
   snapshotAt: z.number().nullable(),
   /** Whether `code/` is from a fetch. Many users have a folder of that name of their own. */
   code: z.boolean().default(false),
+  /** The node whose files are at the top of the folder. */
+  node: z.number().default(0),
+  /** Whether `nodes/` is from a fetch. */
+  nodes: z.boolean().default(false),
 });
 type Mark = z.infer<typeof markSchema>;
-const unmarked = (id: string): Mark => ({ format: 1, attemptId: id, snapshotAt: null, code: false });
+const unmarked = (id: string): Mark => ({
+  format: 1,
+  attemptId: id,
+  snapshotAt: null,
+  code: false,
+  node: 0,
+  nodes: false,
+});
 /** Version 0.1.0 left no mark, but one of these files. */
 const SOURCES: [string, z.ZodType<Mark>][] = [
   [MARK, markSchema],
@@ -62,22 +74,39 @@ function moveAside(folder: string, names: string[], label: string): string {
   mkdirSync(parent, { recursive: true });
   const target = existsSync(join(parent, label)) ? mkdtempSync(join(parent, `${label}-`)) : join(parent, label);
   mkdirSync(target, { recursive: true });
-  for (const name of names) renameSync(join(folder, name), join(target, name));
+  for (const name of names) {
+    mkdirSync(dirname(join(target, name)), { recursive: true });
+    renameSync(join(folder, name), join(target, name));
+  }
   return target;
 }
 
-/** Call it before anything is written. `snapshotAt` is when the snapshot that is about to be fetched was taken. */
+function snapshotsIn(folder: string, { nodes }: Mark): string[] {
+  const others = nodes && existsSync(join(folder, NODES_FOLDER)) ? readdirSync(join(folder, NODES_FOLDER)) : [];
+  const names = [SNAPSHOT_FOLDER, ...others.map((node) => join(NODES_FOLDER, node, SNAPSHOT_FOLDER))];
+  return names.filter((name) => existsSync(join(folder, name)));
+}
+
+/** Call it before anything is written. `snapshotAt` is when the newest snapshot that is about to be fetched was taken. */
 export function claimFolder({ warn }: Surroundings, folder: string, wanted: Omit<Mark, "format">): void {
   const found = readMark(folder);
-  const codeFolder = join(folder, CODE_FOLDER);
-  if (wanted.code && !found?.code && lstatSync(codeFolder, { throwIfNoEntry: false }))
-    throw laneError(
-      "invalid_folder",
-      `${codeFolder} is not from a fetch, and --code would write over it. Fetch into another folder.`,
-    );
-  if (found && found.attemptId !== wanted.attemptId) {
+  for (const [name, writer] of [
+    [CODE_FOLDER, "--code"],
+    [NODES_FOLDER, "the other nodes' files"],
+  ] as const) {
+    if (wanted[name] && !found?.[name] && lstatSync(join(folder, name), { throwIfNoEntry: false }))
+      throw laneError(
+        "invalid_folder",
+        `${join(folder, name)} is not from a fetch, and ${writer} would write over it. Fetch into another folder.`,
+      );
+  }
+  const isSame = found?.attemptId === wanted.attemptId && found.node === wanted.node;
+  if (found && !isSame) {
     // The files that name the attempt go last, so that a fetch which is killed here finds them again.
-    const names = readdirSync(folder).filter((name) => RECORD_NAMES.test(name) || (found.code && name === CODE_FOLDER));
+    const names = readdirSync(folder).filter(
+      (name) =>
+        RECORD_NAMES.test(name) || (found.code && name === CODE_FOLDER) || (found.nodes && name === NODES_FOLDER),
+    );
     const isSource = (name: string): number => Number(SOURCES.some(([source]) => source === name));
     const target = moveAside(
       folder,
@@ -85,16 +114,14 @@ export function claimFolder({ warn }: Surroundings, folder: string, wanted: Omit
       found.attemptId,
     );
     warn(`${folder} held the record of ${found.attemptId}, which is now in ${target}.`, "earlier_fetch_moved");
-  } else if (
-    found &&
-    wanted.snapshotAt !== null &&
-    found.snapshotAt !== wanted.snapshotAt &&
-    existsSync(join(folder, SNAPSHOT_FOLDER))
-  ) {
-    const target = moveAside(folder, [SNAPSHOT_FOLDER], found.attemptId);
-    warn(`${folder} held an older snapshot, which is now in ${target}.`, "earlier_fetch_moved");
+  } else if (found && wanted.snapshotAt !== null && found.snapshotAt !== wanted.snapshotAt) {
+    const snapshots = snapshotsIn(folder, found);
+    const target = snapshots.length > 0 && moveAside(folder, snapshots, found.attemptId);
+    if (target) warn(`${folder} held an older snapshot, which is now in ${target}.`, "earlier_fetch_moved");
   }
-  const kept = found?.attemptId === wanted.attemptId ? found : undefined;
-  const [snapshotAt, code] = [wanted.snapshotAt ?? kept?.snapshotAt ?? null, wanted.code || kept?.code === true];
-  writeFileAtomic.sync(join(folder, MARK), JSON.stringify({ format: 1, ...wanted, snapshotAt, code } satisfies Mark));
+  const kept = isSame ? found : undefined;
+  const snapshotAt = wanted.snapshotAt ?? kept?.snapshotAt ?? null;
+  const [code, nodes] = [wanted.code || kept?.code === true, wanted.nodes || kept?.nodes === true];
+  const mark: Mark = { format: 1, ...wanted, snapshotAt, code, nodes };
+  writeFileAtomic.sync(join(folder, MARK), JSON.stringify(mark));
 }

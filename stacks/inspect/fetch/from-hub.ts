@@ -10,10 +10,17 @@ import type { Session } from "../../session";
 import { downloading } from "./folder";
 import type { Listing, OfferedFile } from "./listing";
 
-export async function listHub(session: Session, repo: string, issue: number, attemptId: string): Promise<Listing> {
+export async function listHub(
+  session: Session,
+  repo: string,
+  issue: number,
+  attemptId: string,
+  node = 0,
+): Promise<Listing> {
+  const own = node > 0 ? `${attemptId}_node${node}` : attemptId;
   const token = readSecrets(["HF_TOKEN"], session).HF_TOKEN;
   const hub = new HubRepo(session, repo, token);
-  for (const folder of ["done", "partial"].map((kind) => `issue${issue}_${kind}/${attemptId}`)) {
+  for (const folder of ["done", "partial"].map((kind) => `issue${issue}_${kind}/${own}`)) {
     const names = (await hub.list(folder)).map((path) => path.slice(folder.length + 1));
     if (names.length === 0) continue;
     const { hubManifest } = OBJECT_NAMES;
@@ -30,5 +37,5 @@ export async function listHub(session: Session, repo: string, issue: number, att
     }));
     return { files, links: [], folders: [], missing: manifest?.missing };
   }
-  throw laneError("not_on_hub", `The dataset ${repo} has no folder for ${attemptId}.`);
+  throw laneError("not_on_hub", `The dataset ${repo} has no folder for ${own}.`);
 }

@@ -12,8 +12,14 @@ import { downloading, type Producer } from "./folder";
 import { nameOf, SNAPSHOT_FOLDER, type Listing, type OfferedFile, type RangedFile } from "./listing";
 import { readRange } from "./packs";
 
-/** Objects that are read through a manifest or the log reader, or not at all, and never by their own names. */
-const INTERNAL = [OBJECT_NAMES.logChunks, OBJECT_NAMES.checkpointFiles, OBJECT_NAMES.parts];
+/** Objects that are read through a manifest, the log reader or another node's listing, or not at all, and never by their own names. */
+const INTERNAL = [
+  OBJECT_NAMES.logChunks,
+  OBJECT_NAMES.checkpointFiles,
+  OBJECT_NAMES.parts,
+  OBJECT_NAMES.peers,
+  OBJECT_NAMES.nodes,
+];
 
 /** The snapshot goes into `checkpoint/`, in place of `outputs/` or `external/`. Its files are no hard links to those. */
 function inCheckpointFolder<Entry extends TreeEntry & { inode?: string }>(entry: Entry): Entry {

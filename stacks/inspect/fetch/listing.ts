@@ -31,6 +31,24 @@ export const exact = (text: string, raw: string | undefined): Buffer =>
   raw ? Buffer.from(raw, "base64") : Buffer.from(text);
 export const nameOf = ({ path, rawPath }: TreeEntry): Buffer => exact(path, rawPath);
 
+/** The same listing, one level down. `folder` is empty, or ends with a slash. */
+export function inFolder(folder: string, listing: Listing): Listing {
+  if (!folder) return listing;
+  const moved = <Entry extends TreeEntry & { inode?: string }>(entry: Entry): Entry => ({
+    ...entry,
+    path: folder + entry.path,
+    rawPath: entry.rawPath && Buffer.concat([Buffer.from(folder), nameOf(entry)]).toString("base64"),
+    // Files of different machines are no hard links to each other.
+    inode: entry.inode && folder + entry.inode,
+  });
+  return {
+    files: listing.files.map(moved),
+    links: listing.links.map(moved),
+    folders: listing.folders.map(moved),
+    missing: listing.missing?.map((entry) => ({ ...entry, path: folder + entry.path })),
+  };
+}
+
 /** The folders on the way to a path, outermost first. */
 export const ancestorsOf = (path: string): string[] =>
   [...path.matchAll(/\//g)].map(({ index }) => path.slice(0, index));

@@ -1,5 +1,5 @@
 import type { Quota } from "../../../cloud/compute-catalog";
-import { buildLadder, diskGb, type Rung } from "../../../lanes/capacity/ladder";
+import { buildLadder, diskGb, namesMachine, type Rung } from "../../../lanes/capacity/ladder";
 import { bootDiskType, type Machine } from "../../../lanes/capacity/machines";
 import { withZones } from "../../../lanes/capacity/zones";
 import { regionOf } from "../../../lanes/names";
@@ -27,7 +27,7 @@ function gpuMetric({ machineType, accelerator }: Machine): string {
   return `NVIDIA_${(attached ?? GPU_MODELS[machineType.replace(/-\d.*/, "")] ?? machineType).toUpperCase()}_GPUS`;
 }
 
-/** What one VM takes, by metric. Machines that come with GPUs take no CPU quota. */
+/** What a lane takes, by metric. Machines that come with GPUs take no CPU quota. */
 function demandOf({ machine, model }: Rung, options: Options, quotas: Quota[]): [metric: string, amount: number][] {
   // Spot and flex-start fall back on the standard quota in a region that has no preemptible one.
   const metered = (standard: string, preemptible: string): string => {
@@ -45,7 +45,7 @@ function demandOf({ machine, model }: Rung, options: Options, quotas: Quota[]): 
     [bootDiskType(machine.machineType).startsWith("pd-") ? "SSD_TOTAL_GB" : "HDB_TOTAL_GB", diskGb(options)],
     ["IN_USE_ADDRESSES", options.externalIp ? 1 : 0],
   ];
-  return demand.filter(([, amount]) => amount > 0);
+  return demand.filter(([, amount]) => amount > 0).map(([metric, amount]) => [metric, amount * options.nodes]);
 }
 
 function judge(rung: Rung, options: Options, quotas: Quota[]): Finding {
@@ -67,7 +67,7 @@ function judge(rung: Rung, options: Options, quotas: Quota[]): Finding {
 
 /** One rung with quota is enough, since a launch walks the ladder. With no intent, it is a CPU lane and any GPU. */
 export async function checkQuota(session: Session): Promise<Finding> {
-  const isChosen = Boolean(session.options.intent ?? session.options.machineType);
+  const isChosen = namesMachine(session.options);
   const options = isChosen ? session.options : { ...session.options, intent: "cpu-small" };
   const ladder = buildLadder(await withZones(session, options));
   const catalog = catalogOf(session);

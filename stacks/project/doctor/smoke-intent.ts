@@ -46,6 +46,7 @@ const POWEROFF_SECONDS = 60;
 const MACHINE_KEYS: OptionKey[] = [
   "intent",
   "intents",
+  "gpu",
   "gpus",
   "machineType",
   "provisioningModel",
@@ -73,7 +74,8 @@ export function intentSessions(session: Session, container = DEFAULT_CONTAINER):
   const [machineType, ...others] = new Set(
     buildLadder(withSampleZones(asked.options)).map(({ machine }) => machine.machineType),
   );
-  const exact = withOptions(asked, others.length > 0 ? { machineType } : {});
+  const gpu = asked.options.gpu?.[0];
+  const exact = withOptions(asked, others.length === 0 ? {} : gpu ? { gpu } : { machineType });
   return [
     withOptions(exact, { workloadCmd: probeCommand(["file", "gpus", "python"]) }),
     withOptions(exact, { workloadCmd: probeCommand(["file", "gpus"]), container }),

@@ -32,6 +32,7 @@ export const setupChangesSchema = z.object({
   makesAccount: z.boolean().default(false),
   roles: z.array(z.object({ id: z.string(), title: z.string(), permissions: z.array(z.string()) })).default([]),
   grants: z.array(grantSchema).default([]),
+  firewall: z.object({ name: z.string(), network: z.string() }).optional(),
 });
 export type SetupChanges = z.infer<typeof setupChangesSchema>;
 
@@ -162,11 +163,28 @@ export async function findMissing(
 }
 
 export interface Change {
-  kind: "api" | "bucket" | "service_account" | "role" | "grant" | "revocation" | "bucket_setting" | "runner";
+  kind:
+    | "api"
+    | "bucket"
+    | "service_account"
+    | "role"
+    | "grant"
+    | "firewall_rule"
+    | "revocation"
+    | "bucket_setting"
+    | "runner";
   name: string;
 }
 
-export function changesIn({ apis, buckets, makesAccount, serviceAccount, roles, grants }: SetupChanges): Change[] {
+export function changesIn({
+  apis,
+  buckets,
+  makesAccount,
+  serviceAccount,
+  roles,
+  grants,
+  firewall,
+}: SetupChanges): Change[] {
   const all = (kind: Change["kind"], names: string[]): Change[] => names.map((name) => ({ kind, name }));
   return [
     ...all("api", apis),
@@ -183,5 +201,6 @@ export function changesIn({ apis, buckets, makesAccount, serviceAccount, roles, 
       "grant",
       grants.map(({ purpose }) => purpose),
     ),
+    ...all("firewall_rule", firewall ? [firewall.name] : []),
   ];
 }

@@ -8,6 +8,7 @@ import { catalogOf, fullPath, projectOf, regionsOf } from "../lookups";
 import { APIS, defaultNames, LOGGING_API, stateBucketOf } from "../needs";
 import { addMissing, explainDenial } from "./apply";
 import { findMissing, setupChangesSchema, type Change, type SetupChanges } from "./changes";
+import { ensureFirewall } from "./firewall";
 import { checkReadBuckets, missingInputGrants } from "./read-buckets";
 import {
   draftSettingsFile,
@@ -146,6 +147,8 @@ async function prepare(session: Session, choices: InitChoices): Promise<InitResu
     missingInputGrants(session, serviceAccount, readBuckets),
   ]);
   await run({ apis: disabled, ...missing, grants: [...missing.grants, ...forInputs] });
+  const forNodes = { region, serviceAccount, grants, isComputeOff };
+  const firewallAdvice = await ensureFirewall(session, forNodes, (firewall) => run({ firewall }));
 
   const upgrades = await findUpgrades(session, facts);
   const [due, left] = upgrade ? [upgrades, []] : [[], upgrades];
@@ -170,7 +173,7 @@ async function prepare(session: Session, choices: InitChoices): Promise<InitResu
     needs_upgrade: left.map(asChange),
     settings_file: file.path,
     settings_action: file.action,
-    note: noteOf(choices, left),
+    note: [noteOf(choices, left), firewallAdvice].filter(Boolean).join(" "),
   };
 }
 

@@ -1,10 +1,12 @@
 // The Pulumi program of `lanes init`. It declares what `init` found missing.
 import "../../../lanes/component/lean-sdk";
+import { Firewall } from "@pulumi/gcp/compute/firewall";
 import { IAMCustomRole } from "@pulumi/gcp/projects/iamcustomRole";
 import { Service } from "@pulumi/gcp/projects/service";
 import { Account } from "@pulumi/gcp/serviceaccount/account";
 import { Bucket } from "@pulumi/gcp/storage/bucket";
 import type { CustomResourceOptions, Resource } from "@pulumi/pulumi";
+import { NODE_PROTOCOLS } from "../needs";
 import { CHANGES_VARIABLE, setupChangesSchema, type SetupChanges } from "./changes";
 import { declareGrant } from "./declare-grant";
 
@@ -46,6 +48,19 @@ function declareAccount({ project, serviceAccount, makesAccount }: SetupChanges,
   return makesAccount ? [new Account("vm", args, after(apis))] : [];
 }
 
+function declareFirewall({ project, serviceAccount, firewall }: SetupChanges): void {
+  if (!firewall) return;
+  const args = {
+    ...firewall,
+    project,
+    description: "Lets the nodes of a lane reach each other",
+    allows: NODE_PROTOCOLS.map((protocol) => ({ protocol })),
+    sourceServiceAccounts: [serviceAccount],
+    targetServiceAccounts: [serviceAccount],
+  };
+  new Firewall("nodes", args, after([]));
+}
+
 function declare(missing: SetupChanges): void {
   const { project } = missing;
   const apis = missing.apis.map(
@@ -57,6 +72,7 @@ function declare(missing: SetupChanges): void {
   const made = after([...apis, ...roles, ...declareBuckets(missing, apis), ...declareAccount(missing, apis)]);
   const member = `serviceAccount:${missing.serviceAccount}`;
   for (const grant of missing.grants) declareGrant(project, member, grant, made);
+  declareFirewall(missing);
 }
 
 declare(setupChangesSchema.parse(JSON.parse(process.env[CHANGES_VARIABLE] ?? "null")));

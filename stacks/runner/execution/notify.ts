@@ -35,6 +35,10 @@ function ofLane({ lane }: PlanLane, { reason, note }: Pick<Verdict, "reason" | "
   };
 }
 
+/** Of several nodes, one that saw the failure posts for all. */
+const guestHasPosted = ({ ending, nodes }: Verdict): boolean =>
+  ending !== undefined || (nodes ?? []).some((node) => node.ending && node.status === "dead");
+
 export function laneNotices({ site }: Session, { at }: Submission, { lanes, refusals }: PlanView): Notice[] {
   return lanes.flatMap(({ planned, tries, settings }) => {
     const target = settings.options.notify;
@@ -42,7 +46,7 @@ export function laneNotices({ site }: Session, { at }: Submission, { lanes, refu
     const silent = tries.flatMap((seen) => {
       const verdict = classify(seen);
       const wasKnown = seen.teardown !== undefined && seen.teardown.at < at;
-      if (verdict.stage !== "ended" || verdict.ending || verdict.reason === "cancelled" || wasKnown) return [];
+      if (verdict.stage !== "ended" || guestHasPosted(verdict) || verdict.reason === "cancelled" || wasKnown) return [];
       const attempt = { attempt_id: seen.attemptId, record_url: recordUrl(site.bucket, seen) };
       return { key: seen.attemptId, target, body: ofLane(planned, verdict, attempt) };
     });

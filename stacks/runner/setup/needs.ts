@@ -30,6 +30,10 @@ export const RUNNER_ROLES = [
       ...permissions("compute.zoneOperations", "get list"),
       ...permissions("compute.zones", "get list"),
       ...permissions("secretmanager.secrets", "create list"),
+      // A condition cannot name a placement policy. One that is in use cannot be deleted.
+      ...permissions("compute.resourcePolicies", "create delete use"),
+      "compute.reservations.list",
+      "compute.regionOperations.get",
       "compute.globalOperations.get",
       "compute.regions.get",
     ],
@@ -39,6 +43,7 @@ export const RUNNER_ROLES = [
     title: "Lanes: make and end lanes",
     permissions: [
       ...permissions("compute.instances", "create delete stop setMetadata setLabels setTags setServiceAccount"),
+      "compute.instances.addResourcePolicies",
       ...permissions("compute.disks", "create delete setLabels createSnapshot"),
       ...permissions("compute.snapshots", "create delete setLabels"),
       "secretmanager.secrets.delete",

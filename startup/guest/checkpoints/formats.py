@@ -15,6 +15,7 @@ WRITTEN_LAST = (("training_args.bin", "trainer_state.json"), (".distcp", ".metad
 
 
 def absent_last_file(names: list[str]) -> str | None:
+    """Only node 0 writes the last files, so this says nothing about another node's part of a save."""
     for early, last in WRITTEN_LAST:
         if any(name.endswith(early) for name in names) and not any(name.endswith(last) for name in names):
             return last

@@ -4,6 +4,9 @@ import re
 from dataclasses import dataclass
 from functools import lru_cache
 
+from guest.contract.reports import TreeEntry
+from guest.record.item import exact_name
+
 # Patterns for a checkpoint's number. The first is tried first, because a run's own folder may match the second, as
 # `lr3-epoch2` does.
 NUMBERED = (
@@ -57,6 +60,13 @@ def group_of(name: str, is_folder: bool) -> Group:
         if matches := list(pattern.finditer(parts[-1])):
             return Group("/".join([*folders, "-".join(match[0] for match in matches)]), int(matches[0][1]))
     return UNNUMBERED
+
+
+def group_of_entry(entry: TreeEntry, folder: str) -> Group:
+    """The group of a snapshot's entry. `folder` is the checkpoint folder's path in the record."""
+    name = exact_name(entry).removeprefix(folder).lstrip("/")
+    group = group_of(name, "object" not in entry and "target" not in entry)
+    return LINKS if group == UNNUMBERED and "target" in entry else group
 
 
 def kind_of(name: str) -> str:

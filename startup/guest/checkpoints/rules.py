@@ -63,7 +63,8 @@ def _without_temporary(files: Files) -> Files:
 class CheckpointTracker:
     """Decides which checkpoints are finished, from successive listings of the checkpoint folder."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, is_first_node: bool = True) -> None:
+        self._is_first_node = is_first_node
         # The last finished state of each group, which stays until the trainer has finished something in its place.
         self.finished: dict[Group, Files] = {}
         self.unfinished: dict[Group, Unfinished] = {}
@@ -100,6 +101,13 @@ class CheckpointTracker:
             elif self._state_files(before).keys() <= members.keys():
                 self.finished[group] = _without_temporary(members)
         self._forget_replaced(scan)
+
+    def forget_layouts(self) -> None:
+        self._layouts.clear()
+
+    def state_files(self) -> dict[Group, Files]:
+        """The files of each group in the last listing, whether it is finished or not."""
+        return {group: self._state_files(files) for group, files in self._groups.items()}
 
     def _follow_writers(self, files: Files, scan: Scan) -> None:
         """Notes which files are open, which were left open by a process that has ended, and which are logs."""
@@ -189,7 +197,7 @@ class CheckpointTracker:
         is_new = group != UNNUMBERED and group not in self.finished
         found = compare(complete, list(self._layouts[group.series].values()), is_new_checkpoint=is_new)
         damage = found.damage or self._abandoned_file(written)
-        absent = (is_new and absent_last_file(list(complete))) or found.absent
+        absent = (is_new and self._is_first_node and absent_last_file(list(complete))) or found.absent
         # A save on SIGTERM need not write over every file that a periodic one does.
         if scan.writers is Writers.STOPPED and not is_new and _change_times(written)[0] >= scan.signalled_at - TICK:
             absent = None

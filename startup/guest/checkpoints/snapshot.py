@@ -1,24 +1,31 @@
 """`checkpoint.json` and its objects: the finished checkpoints that the bucket has. It is only ever replaced whole."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from guest.checkpoints.held_files import HeldFiles
 from guest.checkpoints.layout import Files
-from guest.checkpoints.names import LINKS, UNNUMBERED, Group, group_of
+from guest.checkpoints.names import Group, group_of_entry
 from guest.contract.constants import Formats, Objects
 from guest.contract.reports import CheckpointFields, TreeEntry
-from guest.record.item import Item, display_name, exact_name
+from guest.record.item import Item, display_name
 from guest.record.tree import StoredTree, TreeBuilder
 from guest.record.uploader import Uploader
+from guest.util.content import document
 from guest.util.timing import Deadline
 
 SMALL_REQUEST_SECONDS = 20
+# One of several nodes also keeps the last two versions of what is saved by overwriting, since another node may be a
+# save behind.
+VERSIONS = f"{Objects.CHECKPOINT_FILES}versions.json"
 
 
 class Snapshot:
-    def __init__(self, uploader: Uploader, held: HeldFiles) -> None:
+    def __init__(self, uploader: Uploader, held: HeldFiles, *, keeps_versions: bool = False) -> None:
+        self._keeps_versions = keeps_versions
+        # By the group's name, newest first.
+        self._versions: dict[str, list[list[TreeEntry]]] = {}
         self._uploader = uploader
         self._held = held
         self._entries: dict[Group, list[TreeEntry]] = {}
@@ -28,12 +35,12 @@ class Snapshot:
         self._in_use: tuple[set[str], set[str]] = (set(), set())
         self._stored: dict[Group, Files] = {}
 
-    def load(self, snapshot: StoredTree) -> None:
+    def load(self, snapshot: StoredTree, deadline: Deadline) -> None:
         """Loads the checkpoint.json that an earlier boot wrote."""
+        if self._keeps_versions:
+            self._versions = self._uploader.store.read_json(self._uploader.record + VERSIONS, deadline) or {}
         for entry in snapshot.entries():
-            name = exact_name(entry).removeprefix(snapshot.fields["folder"]).lstrip("/")
-            group = group_of(name, "object" not in entry and "target" not in entry)
-            self._entries.setdefault(LINKS if group == UNNUMBERED and "target" in entry else group, []).append(entry)
+            self._entries.setdefault(group_of_entry(entry, snapshot.fields["folder"]), []).append(entry)
 
     def has(self, group: Group, files: Files) -> bool:
         return self._stored.get(group) == files
@@ -61,7 +68,11 @@ class Snapshot:
             return (
                 f"{absent.display_name} was not stored: {self._uploader.errors.get(absent.path, 'the deadline passed')}"
             )
-        self._entries[group], self._stored[group] = list(filter(None, entries.values())), files
+        stored = list(filter(None, entries.values()))
+        earlier = self._versions.get(group.name, [])
+        if self._keeps_versions and group.step is None and not (earlier and _saved(earlier[0]) == _saved(stored)):
+            self._versions[group.name] = [stored, *earlier[:1]]
+        self._entries[group], self._stored[group] = stored, files
         return None
 
     def add_logs(self, logs: Files, deadline: Deadline) -> None:
@@ -71,13 +82,15 @@ class Snapshot:
         }
         self._logs = {path: entry for path, entry in newest.items() if entry}
 
-    def drop_replaced(self, finished: dict[Group, Files]) -> None:
+    def groups(self) -> list[Group]:
+        return list(self._entries)
+
+    def drop_replaced(self, finished: dict[Group, Files], is_needed: Callable[[Group], bool] = lambda _: False) -> None:
         """A checkpoint that the trainer deleted leaves the snapshot once a later one is in it."""
         for group in self._entries.keys() - finished.keys():
             same_series = [other for other in finished if other.series == group.series]
-            if same_series and self.has(
-                newest := max(same_series, key=lambda other: other.step or 0), finished[newest]
-            ):
+            newest = max(same_series, key=lambda other: other.step or 0, default=None)
+            if newest and self.has(newest, finished[newest]) and not is_needed(group):
                 del self._entries[group]
                 self._stored.pop(group, None)
 
@@ -93,19 +106,29 @@ class Snapshot:
             "folder": display_name(folder),
         }
         limit = Deadline(SMALL_REQUEST_SECONDS, deadline)
+        if self._versions:
+            self._uploader.store.put(self._uploader.record + VERSIONS, document(self._versions), limit)
         TreeBuilder(entries).put(self._uploader.store, self._uploader.record + Objects.CHECKPOINT, fields, limit)
-        self._written, self._in_use = entries, (_objects(entries), self._in_use[0])
+        self._written, self._in_use = entries, (_objects(entries) | self._versioned(), self._in_use[0])
         return True
+
+    def _versioned(self) -> set[str]:
+        return _objects(entry for versions in self._versions.values() for entries in versions for entry in entries)
 
     def prune(self, current: list[Item], deadline: Deadline) -> None:
         """Deletes the objects of old snapshots and of failed tries, unless one holds a file of `current`."""
         uploader = self._uploader
         wanted = _objects(filter(None, map(uploader.entry, current)))
         wanted |= _objects(entry for entries in self._entries.values() for entry in entries).union(*self._in_use)
-        for name in uploader.objects.keys() - wanted:
+        for name in uploader.objects.keys() - wanted - self._versioned():
             uploader.forget(name)
             uploader.store.delete(uploader.record + name, Deadline(SMALL_REQUEST_SECONDS, deadline))
             del uploader.objects[name]
+
+
+def _saved(entries: list[TreeEntry]) -> set[tuple[str, str]]:
+    """What tells one save from another. Folders do not, as their times keep changing."""
+    return {(each["path"], each["modifiedNs"]) for each in entries if "object" in each or "target" in each}
 
 
 def _objects(entries: Iterable[TreeEntry]) -> set[str]:

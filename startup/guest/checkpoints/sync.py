@@ -8,6 +8,7 @@ from guest.checkpoints.layout import Files
 from guest.checkpoints.names import DIAGNOSTIC, LINKS, LOG, TEMPORARY, UNNUMBERED, Group
 from guest.checkpoints.rules import CheckpointTracker, Scan, Writers
 from guest.checkpoints.snapshot import Snapshot
+from guest.checkpoints.writes import Writes
 from guest.config import Config
 from guest.contract.constants import Objects
 from guest.evidence.baseline import WITHOUT_CHANGE_TIME, Baseline
@@ -15,7 +16,7 @@ from guest.evidence.collect import Collector, checkpoint_path, record_path
 from guest.evidence.evidence import Evidence, TooManyFiles
 from guest.machine.journal import Journal
 from guest.machine.processes import OpenFiles, ProcessTree
-from guest.record.item import Item, display_name
+from guest.record.item import Item, ancestors, display_name
 from guest.record.tree import StoredTree
 from guest.record.uploader import Uploader
 from guest.reporting.reporter import Reporter
@@ -29,6 +30,7 @@ FOREVER = float("inf")
 SETTLE_AT_STOP = 3
 # After this many checkpoint intervals, the user is warned of a checkpoint that is missing or stays unfinished.
 WARN_AFTER = 2
+PEER_SECONDS = 10
 # The details of every file are in memory.
 MAX_FILES = 250_000
 # A stop lists the folder several times within Spot's 30 s.
@@ -53,9 +55,10 @@ class CheckpointSync:
         self._processes = processes
         self._journal = journal
         self._baseline = baseline
-        self._tracker = CheckpointTracker()
+        self._tracker = CheckpointTracker(is_first_node=config.node_rank == 0)
         self._held = HeldFiles(config.state_dir)
-        self._snapshot = Snapshot(uploader, self._held)
+        self._snapshot = Snapshot(uploader, self._held, keeps_versions=config.nodes > 1)
+        self._writes = Writes(config, uploader.store) if config.nodes > 1 else None
         self._settle = min(config.checkpoint_interval / 2, 10)
         self._scanning = threading.Lock()
         self._syncing = threading.Lock()
@@ -106,7 +109,12 @@ class CheckpointSync:
             evidence.outputs.remove(batch, [])
             # The earlier listing's items are used again, so that the two do not both take memory.
             items += (old if (old := self._files.get(key(item))) == item else item for item in batch.items)
-        return {key(item): item for item in sorted(items, key=key)}
+        files = {key(item): item for item in sorted(items, key=key)}
+        if self._config.node_rank == 0:
+            return files
+        # Often every rank makes a checkpoint's folder, and only rank 0 fills it. That is no unfinished save.
+        filled = {folder for name, item in files.items() if not item.is_folder for folder in ancestors(name)}
+        return {name: item for name, item in files.items() if not item.is_folder or name in filled}
 
     def start(self) -> None:
         """Call this before the workload starts.
@@ -114,6 +122,11 @@ class CheckpointSync:
         What a resume has restored counts as finished, and shows a save's layout.
         """
         self._update(Scan(time.time(), self._settle, Writers.SUCCEEDED), self._list())
+        if self._writes:
+            # The restored saves have the files of all nodes, and this one will write only its own.
+            self._tracker.forget_layouts()
+            self._writes.restored = self._files
+            self._report_writes(time.time())
         for group, files in self._finished.items():
             if all(map(self._uploader.entry, files.values())):
                 self._snapshot.add(group, files, self._uploading)
@@ -135,6 +148,11 @@ class CheckpointSync:
             # So that a rescue knows which checkpoints to trust.
             self._journal.write("checkpoints", {group.name: _versions(each) for group, each in self._finished.items()})
 
+    def _report_writes(self, watched_until: float | None) -> None:
+        if self._writes and not self._is_too_large:
+            self._writes.see(self._tracker.state_files(), set(self._tracker.unfinished), watched_until)
+            self._reporter.checkpoint_writes = self._writes.report
+
     def _scan_while_running(self, settle: float, signalled_at: float, deadline: Deadline | None = None) -> None:
         now, files = time.time(), self._list(deadline)
         # Open files are read after the listing. A file that was listed half-written is then either still open, or has
@@ -142,6 +160,7 @@ class CheckpointSync:
         open_files = self._processes.files_being_written()
         alive = frozenset(process.pid for process in self._processes.alive())
         self._update(Scan(now, settle, Writers.RUNNING, open_files, alive, signalled_at), files)
+        self._report_writes(min(now, signalled_at))
 
     def _watch(self) -> None:
         with self._scanning:
@@ -198,7 +217,12 @@ class CheckpointSync:
         )
 
     def _warn_if_absent(self) -> None:
-        if self._finished or self._is_too_large or any(not item.is_folder for item in self._files.values()):
+        if (
+            self._finished
+            or self._is_too_large
+            or self._config.node_rank
+            or any(not item.is_folder for item in self._files.values())
+        ):
             clear_warning("checkpoint_missing")
             return
         note = f"The workload has written nothing to --checkpoint {self._config.checkpoint_dir}, so it cannot resume."
@@ -246,12 +270,16 @@ class CheckpointSync:
                 snapshot.add_logs(
                     self._logs, FractionalDeadline(deadline, 1 / 4, self._config.checkpoint_interval + 10)
                 )
-            snapshot.drop_replaced(finished)
+            self._drop_replaced(finished, deadline, is_last)
             self._has_unpublished_save |= is_newer or not finished
             if snapshot.write(self._folder(), deadline) and self._has_unpublished_save:
                 self._reporter.checkpoint_at = time.time()
-                self._due = time.monotonic() + (self._config.checkpoint_interval if finished else 0)
+                # Nodes that each waited for their own interval might never copy the same save.
+                has_interval = finished and not self._writes
+                self._due = time.monotonic() + (self._config.checkpoint_interval if has_interval else 0)
             self._has_unpublished_save = False
+            if self._writes:
+                self._writes.note_stored(snapshot.groups())
         self.is_saved = is_last and problem is None
         if problem:
             self._due = max(self._due, time.monotonic() + self._settle)
@@ -261,6 +289,15 @@ class CheckpointSync:
         snapshot.prune(
             [*self._files.values(), *(item for files in self._finished.values() for item in files.values())], deadline
         )
+
+    def _drop_replaced(self, finished: dict[Group, Files], deadline: Deadline, is_last: bool) -> None:
+        """Of several nodes, each keeps the newest checkpoint that all have, though its trainer has deleted that."""
+        if not (writes := self._writes):
+            self._snapshot.drop_replaced(finished)
+            return
+        if not is_last and set(self._snapshot.groups()) - finished.keys():
+            whole = writes.newest_whole(Deadline(PEER_SECONDS, deadline))
+            self._snapshot.drop_replaced(finished, lambda group: (group.step or 0) >= whole.get(group.series, 0))
 
     def prepare_for_stop(self) -> None:
         """Ends the periodic listing, and holds the finished files. From here on, the caller must call `scan` itself."""
@@ -289,6 +326,7 @@ class CheckpointSync:
         self._watching.shorten(0)
         with self._scanning:
             self._update(Scan(ended_at, self._settle, writers, cut_off, signalled_at=signalled_at), self._list())
+            self._report_writes(min(ended_at, signalled_at) if writers is Writers.FAILED else None)
             self._reporter.checkpoint_held_by = None
             clear_warning("checkpoint_held_back")
             self._warn_if_absent()
@@ -314,7 +352,7 @@ class CheckpointSync:
         """
         if self._is_later_boot:
             store, name = self._uploader.store, self._uploader.record + Objects.CHECKPOINT
-            self._snapshot.load(retry(lambda: StoredTree.read(store, name, deadline), deadline))
+            retry(lambda: self._snapshot.load(StoredTree.read(store, name, deadline), deadline), deadline)
         self._uploading.set_parent(deadline)
         FractionalDeadline(deadline, 1 / 6).wait_until(lambda: not self._syncing.locked())
         if any(

@@ -1,4 +1,4 @@
-"""The two calls to Compute Engine that the guest makes about its own VM."""
+"""The few calls to Compute Engine that the guest makes."""
 
 from urllib.parse import quote
 
@@ -14,10 +14,15 @@ def _zone_url(project: str, deadline: Deadline) -> str:
     return f"{COMPUTE_URL}/projects/{project}/zones/{zone}"
 
 
+def delete(project: str, name: str, deadline: Deadline) -> None:
+    """Deletes a VM in this one's zone."""
+    url = f"{_zone_url(project, deadline)}/instances/{name}"
+    retry(lambda: request("DELETE", url, deadline, headers=metadata.IDENTITY.headers(deadline)), deadline, tries=4)
+
+
 def delete_self(project: str, deadline: Deadline) -> None:
     try:
-        url = f"{_zone_url(project, deadline)}/instances/{metadata.read('instance/name', deadline)}"
-        retry(lambda: request("DELETE", url, deadline, headers=metadata.IDENTITY.headers(deadline)), deadline, tries=4)
+        delete(project, str(metadata.read("instance/name", deadline)), deadline)
         say("all is saved; Compute Engine is deleting this VM")
     except (NetError, OutOfTime) as error:
         say(f"this VM could not delete itself, so it stays stopped: {error}")

@@ -56,6 +56,8 @@ class Objects:
     LOG_CHUNKS = _names["logChunks"]
     PACKS = _names["packs"]
     PARTS = _names["parts"]
+    NODES = _names["nodes"]
+    PEERS = _names["peers"]
     CHECKPOINT_FILES = _names["checkpointFiles"]
     SENTINELS = _names["sentinels"]
     OUTPUTS = _names["outputs"]

@@ -64,6 +64,9 @@ class GuestInput(TypedDict):
     setupCommand: str | None
     requirements: str | None
     gpus: int
+    nodeNames: list[str]
+    nodeRank: int
+    doneWhen: Literal["all", "leader"]
     env: dict[str, str]
     secrets: dict[str, str]
     outputs: list[str]

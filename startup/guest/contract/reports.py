@@ -18,6 +18,7 @@ Reason = Literal[
     "failed_after_deliverables",
     "blocking_gate",
     "parked",
+    "leader_done",
     # The workload or its setup failed.
     "workload_failed",
     "killed_by_signal",
@@ -27,6 +28,8 @@ Reason = Literal[
     "missing_outputs",
     "unpushed_commits",
     "setup_failed",
+    "nodes_unreachable",
+    "peer_failed",
     "idle_gpu",
     "run_limit",
     # The cloud ended the attempt.
@@ -35,6 +38,8 @@ Reason = Literal[
     "gpu_unavailable",
     "rebooted",
     "network_lost",
+    "node_not_ready",
+    "node_silent",
     # A person or a tool ended the attempt.
     "cancelled",
     "superseded",
@@ -96,6 +101,17 @@ class InputStatus(TypedDict):
     sizeOnlyFiles: int
 
 
+class SeriesWrites(TypedDict):
+    othersDueAt: float | None
+    lastAt: float
+    stored: list[int]
+
+
+class CheckpointWrites(TypedDict):
+    series: dict[str, SeriesWrites]
+    watchedUntil: float | None
+
+
 class Status(TypedDict):
     format: int
     phase: str
@@ -113,6 +129,7 @@ class Status(TypedDict):
     gpuIdleSeconds: float | None
     checkpointAt: float | None
     checkpointHeldBy: str | None
+    checkpointWrites: CheckpointWrites | None
     sentinels: list[ReportedSentinel]
     sentinelsLeftOut: int
     sentinelErrors: list[SentinelError]
@@ -143,6 +160,8 @@ class EndingReport(TypedDict):
     missing: list[Missing]
     unmatchedOutputs: list[str]
     hub: str | None
+    blamedNode: int | None
+    lostPeer: bool
 
 
 class Result(TypedDict):

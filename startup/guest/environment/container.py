@@ -71,8 +71,11 @@ def _run_command(config: Config) -> list[str]:
 def _passed(config: Config, env: dict[str, str]) -> dict[str, str]:
     """The variables to pass into the container. The user's values override the image's, which override our defaults."""
 
+    # An image's own MASTER_ADDR cannot know where node 0 is.
+    starts = ("EPS_", "MASTER_", "PET_") if config.nodes > 1 else ("EPS_",)
+
     def is_passed(name: str) -> bool:
-        if name in config.env or name in config.secrets or name in LANE_VARIABLES or name.startswith("EPS_"):
+        if name in config.env or name in config.secrets or name in LANE_VARIABLES or name.startswith(starts):
             return True
         return name not in MACHINE_VARIABLES and name not in _image_variables
 

@@ -3,6 +3,7 @@
 import base64
 import json
 import os
+import zlib
 from pathlib import Path
 
 from guest.cloud.metadata import IDENTITY
@@ -72,8 +73,8 @@ def workload_environment(config: Config, secrets: dict[str, str]) -> dict[str, s
         "EPS_HF_DATA_REPO": config.hub_repo or "",
         "EPS_SCRATCH_DIR": str(SCRATCH),
         "EPS_NUM_GPUS": str(config.gpus),
-        "EPS_NUM_NODES": "1",
-        "EPS_NODE_RANK": "0",
+        "EPS_NUM_NODES": str(config.nodes),
+        "EPS_NODE_RANK": str(config.node_rank),
         **config.env,
         **secrets,
         "PWD": str(config.root),
@@ -93,6 +94,24 @@ def workload_environment(config: Config, secrets: dict[str, str]) -> dict[str, s
     }
     env["PATH"] += f"{os.pathsep}{FALLBACK_BIN}"
     return {**env, **_git_credentials(config, env)}
+
+
+def node_variables(config: Config, addresses: list[str]) -> dict[str, str]:
+    """What torchrun and others need in order to span the nodes. The user's own values come first."""
+    # Any port will do on a VM of its own. The sandbox's VMs share one machine's, so it differs from attempt to attempt.
+    port = config.env.get("MASTER_PORT") or str(20_000 + zlib.crc32(config.attempt_id.encode()) % 10_000)
+    leader = config.env.get("MASTER_ADDR") or addresses[0]
+    variables = {
+        "EPS_NODE_ADDRS": " ".join(addresses),
+        "MASTER_ADDR": leader,
+        "MASTER_PORT": port,
+        "PET_MASTER_ADDR": leader,
+        "PET_MASTER_PORT": port,
+        "PET_NNODES": str(config.nodes),
+        "PET_NODE_RANK": str(config.node_rank),
+        "PET_NPROC_PER_NODE": str(config.gpus or 1),
+    }
+    return {name: value for name, value in variables.items() if name not in config.env | config.secrets}
 
 
 def _git_credentials(config: Config, env: dict[str, str]) -> dict[str, str]:

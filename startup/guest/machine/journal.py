@@ -29,6 +29,8 @@ class Ending:
     exit_code: int | None = None
     gate: str | None = None
     at: float = field(default_factory=time.time)
+    blamed_node: int | None = None
+    lost_peer: bool = False
 
     @property
     def clean(self) -> bool:

@@ -2,13 +2,13 @@
 
 from pathlib import Path
 
+from guest.checkpoints.merge import read_attempt
 from guest.cloud.store import Store
 from guest.config import Config
 from guest.contract.constants import Objects
 from guest.contract.reports import TreeEntry
 from guest.download.downloader import Downloader
 from guest.environment import paths
-from guest.record.earlier_attempts import read_saved
 from guest.record.item import Item, display_name, exact_name
 from guest.record.tree_batches import write_in_batches
 from guest.record.tree_writer import BadRecord, TreeWriter
@@ -20,7 +20,7 @@ from guest.util.warnings import warn
 def fetch_outputs(config: Config, source: str, folder: Path, downloader: Downloader) -> None:
     """Puts the outputs of `source`, which is `LANE/ATTEMPT`, in the folder."""
     lane, attempt_id = source.split("/")
-    entries = read_saved(Store(config.bucket), lane, attempt_id, downloader.deadline).outputs(for_resume=False)
+    entries = read_attempt(Store(config.bucket), lane, attempt_id, downloader.deadline).outputs(for_resume=False)
     write_in_batches(TreeWriter(config.bucket, downloader), entries, lambda entry: folder / _relative(entry))
 
 
@@ -42,9 +42,9 @@ class Restore:
     def resume(self) -> None:
         config = self._config
         for attempt_id in config.resume_from:
-            saved = read_saved(self._uploader.store, config.lane, attempt_id, self._deadline)
+            saved = read_attempt(self._uploader.store, config.lane, attempt_id, self._deadline, config.node_rank)
             # The launch checks this too, but that attempt may still have been saving then.
-            if saved.is_partial and not (saved.snapshot or config.allow_partial):
+            if saved.is_partial and not (saved.snapshot or saved.had_snapshot or config.allow_partial):
                 advice = "Run `lanes rescue` for it, or pass --allow-partial"
                 raise BadRecord(f"{attempt_id} has unsaved files and no complete checkpoint. {advice}")
             if not (entries := saved.outputs(for_resume=True)):

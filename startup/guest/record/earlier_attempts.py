@@ -2,11 +2,11 @@
 
 import itertools
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from guest.cloud.store import Store
-from guest.config import Json
+from guest.config import Json, node_record
 from guest.contract.constants import COMPLETION_SENTINEL, SUCCESSFUL_PHASES, Objects
 from guest.contract.reports import TreeEntry
 from guest.record.tree import Entries, StoredTree
@@ -31,6 +31,11 @@ class SavedAttempt:
     # files of that folder in `entries` may then be half-written.
     folder: str | None = None
     is_partial: bool = False
+    # These two are for one of several nodes.
+    has_succeeded: bool = False
+    status: Json = field(default_factory=dict)
+    # For several nodes together: whether any had a snapshot, even if no save in it was finished on all.
+    had_snapshot: bool = False
 
     def outputs(self, *, for_resume: bool) -> Entries:
         """The entries to restore. The checkpoint folder comes from the snapshot, which has only finished checkpoints.
@@ -52,16 +57,35 @@ def is_output(path: str) -> bool:
     return path.startswith((Objects.OUTPUTS, Objects.EXTERNAL))
 
 
-def read_saved(store: Store, lane: str, attempt_id: str, deadline: Deadline) -> SavedAttempt:
-    """Reads an attempt's record. If it lacks a manifest or a snapshot, that of the attempt it resumed is used."""
-    record = f"{lane}/{attempt_id}/"
+def with_record(entry: TreeEntry, record: str) -> TreeEntry:
+    """A file's entry names its record only if that is another than the one it was read from."""
+    return {"record": record, **entry} if "object" in entry else entry
 
-    def read(name: str) -> Json:
-        return retry(lambda: store.read_json(record + name, deadline), deadline, TRIES) or {}
+
+def read_document(store: Store, name: str, deadline: Deadline) -> Json:
+    return retry(lambda: store.read_json(name, deadline), deadline, TRIES) or {}
+
+
+def read_saved(
+    store: Store,
+    lane: str,
+    attempt_id: str,
+    deadline: Deadline,
+    node: int | None = None,
+    read_earlier: Callable[[str], SavedAttempt] | None = None,
+) -> SavedAttempt:
+    """Reads the record of an attempt's only VM, or of one `node`.
+
+    If it lacks a manifest or a snapshot, that of the attempt it resumed is used, which `read_earlier` gives.
+    """
+    record = node_record(lane, attempt_id, node or 0)
+
+    def read(name: str, folder: str = record) -> Json:
+        return read_document(store, folder + name, deadline)
 
     def read_tree(name: str) -> tuple[Json, Entries]:
         tree = retry(lambda: StoredTree.read(store, record + name, deadline), deadline, TRIES)
-        return tree.fields, Entries({"record": record, **each} if "object" in each else each for each in tree.entries())
+        return tree.fields, Entries(with_record(each, record) for each in tree.entries())
 
     result = read(Objects.RESULT)
     manifest, entries = read_tree(Objects.MANIFEST)
@@ -70,14 +94,20 @@ def read_saved(store: Store, lane: str, attempt_id: str, deadline: Deadline) -> 
     if result and not ending["workloadStarted"]:
         return SavedAttempt()
     is_partial = any(is_output(entry["path"]) for entry in manifest.get("missing", []))
-    if manifest and ending.get("phase") in SUCCESSFUL_PHASES and not is_partial:
+    has_succeeded = bool(manifest) and ending.get("phase") in SUCCESSFUL_PHASES and not is_partial
+    # A node's success does not show that the others finished their parts of its last save.
+    if has_succeeded and node is None:
         return SavedAttempt(entries)
     folder = snapshot.get("folder") or manifest.get("checkpointFolder")
-    saved = SavedAttempt(entries if manifest else None, snapshot_entries, folder, is_partial)
+    saved = SavedAttempt(entries if manifest else None, snapshot_entries, folder, is_partial, has_succeeded, status)
     # A launch that was killed leaves no spec.
-    lacks_snapshot = not snapshot and read(Objects.SPEC).get("guest", {}).get("checkpointDir") is not None
+    lacks_snapshot = (
+        not snapshot
+        and read(Objects.SPEC, node_record(lane, attempt_id, 0)).get("guest", {}).get("checkpointDir") is not None
+    )
     if status.get("resumedFrom") and (lacks_snapshot or not manifest):
-        earlier = read_saved(store, lane, status["resumedFrom"], deadline)
+        before = status["resumedFrom"]
+        earlier = read_earlier(before) if read_earlier else read_saved(store, lane, before, deadline)
         if not manifest:
             saved.entries, saved.is_partial = earlier.entries, earlier.is_partial
         if lacks_snapshot:

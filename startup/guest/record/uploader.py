@@ -33,9 +33,11 @@ class StoredFile(TypedDict):
 
 
 class Uploader:
-    def __init__(self, store: Store, record: str, known: MutableMapping[str, StoredFile]) -> None:
+    def __init__(self, store: Store, record: str, known: MutableMapping[str, StoredFile], parts: str = "") -> None:
         self.store = store
         self.record = record
+        # The start of the names of the folders that large files' parts go in.
+        self._parts = parts or record + Objects.PARTS
         # The files that are confirmed stored, by path.
         self.known = known
         self.errors: dict[str, Exception] = {}
@@ -132,7 +134,7 @@ class Uploader:
             if prefix:
                 self.objects[name] = [item.path]
             # By the file's path and not the object's name, so that the final save finds a checkpoint sync's parts.
-            parts = f"{self.record}{Objects.PARTS}{hashlib.sha256(os.fsencode(item.path)).hexdigest()[:32]}/"
+            parts = f"{self._parts}{hashlib.sha256(os.fsencode(item.path)).hexdigest()[:32]}/"
             digest = self.store.put(self.record + name, content, deadline, parts=parts)
             self._remember(item, {**_describe(item, content), "sha256": digest.sha256}, name, digest)
 

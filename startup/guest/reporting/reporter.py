@@ -8,7 +8,7 @@ from typing import cast
 from guest.cloud.attributes import Attributes
 from guest.config import Config
 from guest.contract.constants import Formats, Objects
-from guest.contract.reports import Detail, InputStatus, ReportedSentinel, Sentinel, Status
+from guest.contract.reports import CheckpointWrites, Detail, InputStatus, ReportedSentinel, Sentinel, Status
 from guest.machine.activity import Gpus
 from guest.record.item import Item
 from guest.record.uploader import Uploader
@@ -57,6 +57,7 @@ class Reporter:
         self.resumed_from: str | None = None
         self.checkpoint_at: float | None = None
         self.checkpoint_held_by: str | None = None
+        self.checkpoint_writes: CheckpointWrites | None = None
         self.inputs: Callable[[], list[InputStatus]] = list
 
     def start_heartbeat(self) -> None:
@@ -107,6 +108,7 @@ class Reporter:
             "gpuIdleSeconds": self.gpus.idle_seconds(),
             "checkpointAt": self.checkpoint_at,
             "checkpointHeldBy": self.checkpoint_held_by,
+            "checkpointWrites": self.checkpoint_writes,
             "sentinels": sentinels,
             "sentinelsLeftOut": len(valid) - len(sentinels),
             "sentinelErrors": self.sentinels.errors(),
@@ -157,6 +159,7 @@ class Reporter:
         urgent = [value for key, value in status.items() if key in URGENT_KEYS]
         has_just_started = time.time() - (self.workload_started_at or 0) < 2 * self._config.heartbeat
         urgent.append(status["logTail"] if has_just_started else None)
+        urgent.append(list(writes["series"]) if (writes := status["checkpointWrites"]) else None)
         urgent += [each["state"] == "downloading" and time.time() // PROGRESS_SPACING for each in status["inputs"]]
         if urgent == self._last_urgent and time.monotonic() < self._next_beat:
             return

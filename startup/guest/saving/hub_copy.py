@@ -64,6 +64,7 @@ class HubCopy:
         self._deadline = deadline
         self._evidence = evidence
         self._folder = f"issue{config.issue}_{'done' if ending.clean else 'partial'}/{config.attempt_id}"
+        self._folder += f"_node{config.node_rank}" if config.node_rank else ""
         self._hub = Hub(str(config.hub_repo), token or "", deadline)
         self._lock = threading.RLock()
         self._groups: queue.Queue[dict[str, Item] | None] = queue.Queue()

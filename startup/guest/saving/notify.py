@@ -26,7 +26,7 @@ def notify(config: Config, url: str, ending: EndingReport, sentinels: list[Senti
             "gate": ending["gate"],
             "persist": ending["persist"],
             "sentinels": sentinels,
-            "record_url": f"gs://{config.bucket}/{config.record}",
+            "record_url": f"gs://{config.bucket}/{config.attempt_record}",
         }
     )
     try:

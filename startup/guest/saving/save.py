@@ -222,6 +222,8 @@ class Save:
                 "missing": missing[:MISSING_IN_RESULT],
                 "unmatchedOutputs": evidence.unmatched,
                 "hub": self._hub.outcome if self._hub else None,
+                "blamedNode": self._ending.blamed_node,
+                "lostPeer": self._ending.lost_peer,
             }
 
         # The transcript describes the evidence and is not part of it, so its loss keeps no disk.

@@ -13,10 +13,11 @@ from guest.machine.disk import disk_is_full
 from guest.machine.journal import Ending
 from guest.machine.processes import ProcessTree
 from guest.machine.stop_monitor import Interrupted, StopMonitor
+from guest.peers.lost_peer import has_only_lost_peer
 from guest.reporting.capture import Capture
 from guest.reporting.logs import excerpt
 from guest.reporting.reporter import Reporter
-from guest.util.content import json_bytes
+from guest.util.content import json_bytes, opened
 from guest.workload.drivers import Drivers
 from guest.workload.pushing import LONGEST_SECONDS, push_commits
 from guest.workload.unpushed import save_unpushed_commits
@@ -25,6 +26,7 @@ from guest.workload.unpushed import save_unpushed_commits
 LEFTOVER_IDLE = 5
 OOM_EXIT = 137
 UNPUSHED_EXIT = 86
+ERROR_TAIL_BYTES = 128 << 10
 
 
 def signal_name(status: int) -> str | None:
@@ -138,9 +140,14 @@ class Workload:
             return fault
         self._output.flush()
         cause = shell.explain(code, excerpt(self._config.log))
+        lost_peer = self._config.nodes > 1 and self._has_lost_peer()
         if (name := signal_name(status)) and reason == "workload_failed":
-            return Ending("failed", "killed_by_signal", f"{who} died of {name}.{cause}", code)
-        return Ending("failed", reason, f"{who} exited {code}.{cause}", code)
+            return Ending("failed", "killed_by_signal", f"{who} died of {name}.{cause}", code, lost_peer=lost_peer)
+        return Ending("failed", reason, f"{who} exited {code}.{cause}", code, lost_peer=lost_peer)
+
+    def _has_lost_peer(self) -> bool:
+        with opened(self._config.log, tail=ERROR_TAIL_BYTES) as log:
+            return has_only_lost_peer(log.read(0, log.size))
 
     def _success(self, reason: Reason, note: str, exit_code: int | None = 0) -> Ending:
         config = self._config
@@ -150,7 +157,9 @@ class Workload:
         if gate := self._reporter.sentinels.blocking_gate():
             reason = "blocking_gate" if reason == "completed" else reason
             return Ending("gate", reason, f"{note} It raised the blocking gate {gate}.", exit_code, gate)
-        if absent := unmatched_outputs(config):
+        # Of several nodes any one may have an output, so that is judged from all their results.
+        needs_all_outputs = config.nodes == 1 or (config.node_rank, config.done_when) == (0, "leader")
+        if needs_all_outputs and (absent := unmatched_outputs(config)):
             return Ending("failed", "missing_outputs", f"{note} But nothing matches --output {absent[0]}.", exit_code)
         self._monitor.extend_check_in(LONGEST_SECONDS)
         push_commits(config, self._env)

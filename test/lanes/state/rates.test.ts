@@ -1,6 +1,6 @@
 import { expect } from "chai";
 import { buildLadder, diskGb } from "../../../lanes/capacity/ladder";
-import { diskHourlyUsd } from "../../../lanes/capacity/machines";
+import { diskHourlyUsd } from "../../../lanes/capacity/prices";
 import { optionsSchema } from "../../../lanes/settings/options";
 import { instanceHourlyUsd, ratesOf } from "../../../lanes/state/rates";
 

@@ -12,6 +12,7 @@ LAYERS = [
     "cloud",
     "download",
     "machine",
+    "peers",
     "record",
     "environment",
     "evidence",

@@ -26,8 +26,10 @@ class Boots(unittest.TestCase):
         first.begin()
         first.end(ending)
         self.assertEqual(self.boot().ending(), ending)
-        keys = list(json.loads((self.folder / "ending.json").read_text()))
-        self.assertEqual(keys, ["phase", "reason", "note", "exit_code", "gate", "at"])
+        stored = json.loads((self.folder / "ending.json").read_text())
+        older = {key: stored[key] for key in ("phase", "reason", "note", "exit_code", "gate", "at")}
+        (self.folder / "ending.json").write_text(json.dumps(older))
+        self.assertEqual(self.boot().ending(), ending)
 
     def test_a_value_that_the_disk_refuses_is_reported_and_kept_in_memory(self):
         say = patch(self, mock.patch.object(journal, "say"))
