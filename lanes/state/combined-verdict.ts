@@ -111,7 +111,8 @@ function whenAllHaveEnded(nodes: [Node, ...Node[]], doneWhen: string | undefined
   const [leader] = nodes;
   const verdicts = nodes.map(({ verdict }) => verdict);
   const [failed] = doneWhen === "leader" && leader.verdict.status !== "dead" ? [] : failuresIn(nodes);
-  const deciding = failed ?? nodes.find(({ verdict }) => verdict.status === "gate") ?? leader;
+  const gates = nodes.filter(({ verdict }) => verdict.status === "gate");
+  const deciding = failed ?? gates.find(({ verdict }) => verdict.reason !== "parked") ?? gates[0] ?? leader;
   const own = deciding.verdict;
   const ending = own.ending && endingOfAll(own.ending, verdicts);
   const workloadStarted = nodes.some(hasBegun) || own.workloadStarted;

@@ -42,7 +42,7 @@ export async function liveAsNodes(rig, number: number, plan) {
   if (trouble.fault) await rig.fault(trouble.fault[0], { ...trouble.fault[1], instance: names[plan.faulty] });
 
   const ifVictim = (command) => `if [ $EPS_NODE_RANK = ${plan.victim} ]; then ${command}; fi`;
-  const command = `echo begun; yes $EPS_NODE_RANK | head -c 150000 > out.bin
+  const command = `echo begun; printf "$EPS_NODE_RANK\\n%.0s" {1..75000} > out.bin
     echo >> ${marks}began-$EPS_NODE_RANK; until [ -e ${marks}go ]; do sleep 0.1; done
     ${ifVictim(`${ending.run}; exit`)}; sleep 600`;
   const { zone } = await bootGuest(rig, command, {

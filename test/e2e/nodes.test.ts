@@ -51,7 +51,7 @@ describe("launch --nodes", () => {
 
     const cost = await rig.succeeds("cost");
     expect(cost.hourly_usd_now).to.be.closeTo(launched.hourly_usd, 0.01);
-    expect(cost.lanes).to.have.length(1);
+    expect(cost.issues[0].lanes).to.have.length(1);
     expect((await rig.succeeds("list")).lanes).to.have.length(1);
     const { records } = await rig.succeeds("audit");
     expect(records.filter(({ kind }) => kind === "instance").map(({ lane, reason }) => [lane, reason])).to.deep.equal(

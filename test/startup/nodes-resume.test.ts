@@ -49,11 +49,11 @@ describe("resuming several nodes", () => {
 
   scenario("so does a save that cannot be a shard, though another node failed before it", async (rig) => {
     const saves = "trap 'mkdir -p ckpt; echo 1 > ckpt/last.pt; exit 0' TERM; sleep 600 & wait";
-    expect((await restoredAfter(rig, byNode(saves, "exit 1"))).files).to.deep.equal(["ckpt/last.pt:1"]);
+    expect((await restoredAfter(rig, byNode(saves, "sleep 3; exit 1"))).files).to.deep.equal(["ckpt/last.pt:1"]);
   });
 
   scenario("a first shard is left out, if another node failed before it could write its own", async (rig) => {
-    const first = `mkdir -p ckpt; ${byNode(`trap '${shard(1)}; exit 0' TERM; sleep 600 & wait`, "exit 1")}`;
+    const first = `mkdir -p ckpt; ${byNode(`trap '${shard(1)}; exit 0' TERM; sleep 600 & wait`, "sleep 3; exit 1")}`;
     expect(await restoredAfter(rig, first)).to.deep.equal({ files: [""], warnings: ["checkpoint_not_on_all_nodes"] });
   });
 

@@ -155,7 +155,13 @@ describe("several nodes, with no client alive", () => {
 
   scenario("a gate on one node parks them all", async (rig) => {
     const verdict = await runNodes(rig, byNode("sleep 600", sentinel("g-1", { gate: "review", note: "look" })));
-    expect(verdict).to.include({ status: "gate", gate: "review", failed_node: null, persist: "ok" });
+    expect(verdict).to.include({
+      status: "gate",
+      reason: "blocking_gate",
+      gate: "review",
+      failed_node: null,
+      persist: "ok",
+    });
     expect(verdict.sentinels[0]).to.include({ note: "look", node: 1 });
   });
 
