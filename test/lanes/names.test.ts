@@ -14,6 +14,21 @@ describe("names", () => {
     holds(fc.property(lane, (id) => void expect(names.parseStackName(names.stackName(id))).to.deep.equal(id)));
   });
 
+  it("a later node's name is no lane's own, and only its own lane's pattern finds it", () => {
+    const short = fc
+      .tuple(fc.constantFrom(7, 71), fc.constantFrom(undefined, "1", "n1", "n1-a", "a", "a-n1"))
+      .map((parts) => names.laneId(...parts));
+    holds(
+      fc.property(short, short, fc.integer({ min: 1, max: 15 }), (one, other, node) => {
+        const name = names.nodeNames("eps", one, 16)[node];
+        const leader = names.instanceName("eps", other);
+        expect(name).to.match(GCE_NAME).and.not.equal(leader);
+        const isFound = new RegExp(`^${names.nodeNamePattern(leader, other)}$`).test(name);
+        expect(isFound).to.equal(names.stackName(one) === names.stackName(other));
+      }),
+    );
+  });
+
   it("any suffix is either refused or used whole, in a valid name", () => {
     holds(
       fc.property(issue, fc.oneof(suffix, hostileText, fc.stringMatching(/^[a-zA-Z0-9_-]{0,70}$/)), (number, text) => {

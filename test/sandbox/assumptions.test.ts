@@ -24,7 +24,7 @@ describe("what Lanes assumes of the services", () => {
     it(`every rung of ${machineType} keeps Compute Engine's rules`, () => {
       const options = optionsSchema.parse({ machineType, spotTolerant: true, zone: "us-central1-a" });
       for (const { machine, model, zone } of buildLadder(options)) {
-        const guest = { attemptId: "att", seconds: { maxRun: 3600 } };
+        const guest = { attemptId: "att", nodeNames: [], seconds: { maxRun: 3600 } };
         const spec = { machineType, provisioningModel: model, owner: "you", guest };
         const { scheduling, bootDisk, scratchDisks } = instanceArgs(attemptVm(LANE, spec, machine, options));
         const disks = [

@@ -4,7 +4,7 @@ import { attemptVm, insertBody, instanceArgs } from "../../../lanes/component/vm
 import { optionsSchema } from "../../../lanes/settings/options";
 
 function vmFor(machineType, provisioningModel, settings = {}) {
-  const guest = { attemptId: "att-1", project: "p", seconds: { maxRun: 600 } };
+  const guest = { attemptId: "att-1", project: "p", nodeNames: [], seconds: { maxRun: 600 } };
   const spec = {
     instanceName: "eps-issue-7",
     zone: "us-east4-a",

@@ -18,7 +18,7 @@ const pathOf = (name) => RECORD[name].path(KEYS[name] ?? attempt);
 
 describe("the record's objects", () => {
   it("have the paths at which released versions wrote them", () => {
-    expect(Object.keys(RECORD).map(pathOf)).to.have.members([
+    expect([...new Set(Object.keys(RECORD).map(pathOf))]).to.have.members([
       "issue-7-gpu/lease.json",
       "issue-7-gpu/requests/a7937b64b8caa58f03721bb6bacf5c78.json",
       "issue-7-gpu/cancelled.json",

@@ -147,6 +147,7 @@ describe("the stronger source wins:", () => {
     ];
     const MORE = {
       compat: ["none", "dispatcher"],
+      doneWhen: ["all", "leader"],
       bucket: ["one", "two"],
       notify: ["A", "B"],
       zone: ["us-east1-a", "us-east1-b"],

@@ -12,7 +12,7 @@ const spec = {
   bootDiskGb: 730,
   hourlyUsd: 2.17,
   asked: {},
-  guest: { seconds: { heartbeat: 30 } },
+  guest: { nodeNames: [], seconds: { heartbeat: 30 } },
 };
 const result = {
   ending: { phase: "done", persist: "ok", endedAt: 5 * HOUR },

@@ -24,7 +24,8 @@ function launched(intent, prices = {}) {
   const options = optionsSchema.parse({ intent, intents, prices, provisioningModel: "SPOT", bootDiskGb: 730 });
   const [{ machine, model, hourlyUsd }] = buildLadder(options);
   const { machineType, gpus: gpuCount } = machine;
-  return { intent, machineType, gpuCount, provisioningModel: model, bootDiskGb: diskGb(options), hourlyUsd };
+  const guest = { nodeNames: [] };
+  return { intent, machineType, gpuCount, provisioningModel: model, bootDiskGb: diskGb(options), hourlyUsd, guest };
 }
 
 describe("a VM's rate", () => {
@@ -41,6 +42,11 @@ describe("a VM's rate", () => {
     for (const { prices, spec, title } of cases)
       for (const pricing of [{ prices, intents }, { prices }, {}])
         expect(ratesOf(spec, pricing).whole, title).to.equal(spec.hourlyUsd);
+  });
+
+  it("is estimated for a spec of format 1 from its model's list price, unless it had a price of its own", () => {
+    expect(ratesOf(launched("lora-7b"), {}, "estimated").whole).to.equal(3.21);
+    expect(ratesOf(launched("lora-7b", { "a2-ultragpu-1g": 4 }), {}, "estimated").whole).to.equal(4.17);
   });
 
   it("follows prices that were set after the launch, as a new launch would", () => {
