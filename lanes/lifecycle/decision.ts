@@ -83,7 +83,9 @@ export function decide(view: LaneView, launcher: Launcher): Decision {
     if (isLive && !isSame(seen) && !launcher.replace) return { action: "refuse", error: busyError(seen, launcher) };
     if (isLive && hasOtherOwner(seen, launcher.owner) && !launcher.force)
       return { action: "refuse", error: otherOwnerError(seen.lane, seen.spec?.owner) };
-    if (seen.launching || (stage === "pending" && !seen.instance)) {
+    // Until each of several nodes has been made, it is not known whether the launch got them all.
+    const mayLackVm = !seen.instance || (seen.nodes !== undefined && !seen.ack);
+    if (seen.launching || (stage === "pending" && mayLackVm)) {
       return { action: "wait", why: "another launch of this lane is under way", seconds: OTHER_LAUNCH_SECONDS };
     }
     // If no caller was told of this attempt, or a concurrent launch made it, then it is the one that our caller asked

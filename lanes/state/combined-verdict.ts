@@ -62,7 +62,13 @@ function withBlame(node: Node, nodes: Node[]): Verdict {
   const { verdict, heardAt = 0 } = node;
   if (verdict.ending && blamesAnother(verdict)) return { ...verdict, reason: "peer_failed" };
   const blame = nodes.find((each) => each.verdict.ending?.blamedNode === numberOf(node))?.verdict.ending;
-  if (!blame) return verdict;
+  if (!blame) {
+    const hasFailed = ({ verdict: other }: Node): boolean => other.status === "dead" && other.ending !== undefined;
+    // A node that fails deletes those that have not booted yet.
+    const wasRemoved = verdict.reason === "deleted_outside" && verdict.phase === null && nodes.some(hasFailed);
+    const note = "Another node failed before this one had booted.";
+    return wasRemoved ? { ...verdict, reason: "peer_failed", note, unsaved: false } : verdict;
+  }
   const { reason, note } = blame;
   if (verdict.ending) return verdict.reason === "peer_failed" ? { ...verdict, reason, note } : verdict;
   const neverBegan = reason === "node_not_ready" && verdict.phase === null;

@@ -2,7 +2,7 @@
 import pLimit from "p-limit";
 import type { Instance } from "../../cloud/compute-resources";
 import { deleteVm, release, removeVm } from "../../lanes/lifecycle/release";
-import { attemptRunBy, nodeNumberOf, type LaneId } from "../../lanes/names";
+import { attemptRunBy, LABEL, nodeNumberOf, type LaneId } from "../../lanes/names";
 import { vmsOf } from "../../lanes/state/nodes";
 import { observeAttempt, observeLane } from "../../lanes/state/observe";
 import { classify, classifyNodes, isFinal } from "../../lanes/state/verdict";
@@ -17,14 +17,19 @@ const PARALLEL_SLOW = 2;
 
 async function removeInstance(
   session: Session,
-  listed: Instance,
+  found: Instance,
   record: AuditRecord,
   limits: AuditLimits,
 ): Promise<boolean> {
-  const vm = await session.cloud.compute.findInstance(listed);
-  if (vm?.id !== listed.id) return vm === undefined;
+  const vm = await session.cloud.compute.findInstance(found);
+  if (vm?.id !== found.id) return vm === undefined;
   const owner = attemptRunBy(vm);
-  const seen = owner && (await observeAttempt(session, owner.lane, owner.attemptId, { listed: [vm] }));
+  const hasPeers = owner && LABEL.node in vm.labels;
+  const vms = hasPeers
+    ? await session.cloud.compute.listInstances(`labels.${LABEL.attempt} = "${owner.attemptId}"`)
+    : [vm];
+  const listed = vms.filter(attemptRunBy);
+  const seen = owner && (await observeAttempt(session, owner.lane, owner.attemptId, { listed }));
   const again = judgeInstance(vm, seen, limits, epochSeconds());
   if (again.action !== "would-delete") return false;
   const discardEvidence = record.reason === "evidence-expired" && again.reason === record.reason;

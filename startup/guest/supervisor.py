@@ -12,7 +12,7 @@ from guest.cloud import compute, runner
 from guest.cloud.metadata import NoCredentials
 from guest.cloud.store import Store
 from guest.config import LOG_PIPE, RUN_DIR, SETUP_PIPE, Config, Json
-from guest.contract.constants import SUCCESSFUL_PHASES, Objects
+from guest.contract.constants import STOP_REQUESTS, SUCCESSFUL_PHASES, Objects
 from guest.contract.reports import Detail, EndingReport
 from guest.environment import paths
 from guest.environment.variables import node_variables, read_secrets, workload_environment
@@ -71,7 +71,7 @@ class Supervisor:
         self._monitor = StopMonitor(config)
         marks, has_peers = Marks(config, self._store), config.nodes > 1 and not config.rescue
         self._peers = Watch(config, marks, self._monitor) if has_peers else None
-        self._announcement = Announcement(config, self._store, marks) if has_peers else None
+        self._announcement = Announcement(config, marks) if has_peers else None
         self._processes = ProcessTree(config.attempt_id, by_environment=recovering or config.container is not None)
         self._launch_seen_by = Deadline(LAUNCH_SEEN_LIMIT, self._monitor.lifetime)
         self._checkpoints: CheckpointSync | None = None
@@ -94,6 +94,7 @@ class Supervisor:
             self._announcement.wait(Deadline(ANNOUNCE_SECONDS, self._monitor.lifetime))
         if first:
             self._await_launch_seen()
+            self._end_unbooted_nodes(ending)
         if all_saved:
             compute.delete_self(self._config.project, Deadline(10))
         else:
@@ -101,6 +102,14 @@ class Supervisor:
             self._keep_scratch_outputs()
         # The shutdown script holds the machine up until now.
         (RUN_DIR / "finished").touch()
+
+    def _end_unbooted_nodes(self, ending: Ending) -> None:
+        """A launcher that is still making the nodes deals with them, and so does a command that asked for a stop."""
+        if not self._announcement or self._workload or ending.reason in STOP_REQUESTS.values():
+            return
+        self._monitor.extend_check_in(30 + 10 * self._config.nodes)
+        if ending.reason == "node_not_ready" or self._is_launch_seen(Deadline(10, self._monitor.lifetime)):
+            self._announcement.delete_unbooted()
 
     def _first_boot(self) -> Ending:
         """Runs setup and the workload, stops what is left of them, and returns how the attempt ended."""
@@ -266,6 +275,7 @@ class Supervisor:
         config, reporter, journal = self._config, self._reporter, self._journal
         reporter.workload_started_at, reporter.resumed_from = started["startedAt"], started.get("resumedFrom")
         reporter.inputs = lambda: started.get("inputs", [])
+        reporter.checkpoint_writes = journal.read("writes")
         paths.expansions.update(started.get("paths", {}))
         versions = started["baseline"].items() if "baseline" in started else journal.read_lines("baseline")
         self._baseline = Baseline.from_journal(

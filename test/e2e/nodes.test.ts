@@ -150,6 +150,30 @@ describe("launch --nodes", () => {
     await expectNothingLeft(rig);
   });
 
+  scenario("does not reconnect to the one node of a killed launch while that is still being made", async (rig) => {
+    const { command, runs } = counted(rig);
+    await rig.fault("api-hang", { method: "POST", path: "/instances", count: 1 });
+    await rig.fault("slow-insert", { ms: 20_000, count: 1 });
+    const first = rig.launch(TWO, command, { detached: true });
+    await rig.event("insert");
+    process.kill(-first.child.pid, "SIGKILL");
+    await first;
+    await rig.launched(TWO, command);
+    expect(await rig.verdict()).to.include({ status: "done" });
+    expect(runs()).to.deep.equal(["7 0", "7 1"]);
+  });
+
+  scenario("the janitor discards only the evidence whose own time is up", async (rig) => {
+    await rig.fault("store-error", { status: 403, path: "outputs/out" });
+    await rig.launched(TWO, "echo 1 > out");
+    await allOff(rig, 2);
+    await rig.fault("age", { instance: nodeName(1), hours: 24 * 30 });
+    await rig.lanes("audit --delete");
+    const kept = [...(await vmNames(rig)), ...(await rig.compute.listSnapshots()).map(({ name }) => name)];
+    expect(kept).to.have.length(1);
+    expect((await rig.poll()).nodes.map(({ kept_disk }) => kept_disk !== null)).to.deep.equal([true, false]);
+  });
+
   scenario("keeps two such lanes apart, and apart from one whose suffix looks like a node", async (rig) => {
     const go = rig.latch();
     const failing = `${go.wait}; ${byNode("sleep 600", "exit 5")}`;

@@ -55,7 +55,7 @@ async function checkDashboard(rig, load) {
         .to.match(/(&lt;|&#60;)img src=x/)
         .and.not.match(/<img|<script|<b>file/);
     expect(pages[0])
-      .to.include("$5.21/h")
+      .to.include("$2.54/h")
       .and.include("review")
       .and.match(/eps-issue-8<\/td><td>instance<\/td><td>stopped/)
       .and.include('class="work"');

@@ -25,7 +25,7 @@ describe("what Lanes assumes of the services", () => {
       const options = optionsSchema.parse({ machineType, spotTolerant: true, zone: "us-central1-a" });
       for (const { machine, model, zone } of buildLadder(options)) {
         const guest = { attemptId: "att", nodeNames: [], seconds: { maxRun: 3600 } };
-        const spec = { machineType, provisioningModel: model, owner: "you", guest };
+        const spec = { machineType, provisioningModel: model, owner: "you", zone, guest };
         const { scheduling, bootDisk, scratchDisks } = instanceArgs(attemptVm(LANE, spec, machine, options));
         const disks = [
           { initializeParams: { diskType: bootDisk.initializeParams.type } },

@@ -1,6 +1,6 @@
 import { expect } from "chai";
 import { bootGuest } from "../support/guest";
-import { allOff, byNode } from "../support/nodes";
+import { allOff, byNode, nodeName } from "../support/nodes";
 import { scenario } from "../support/scenario";
 import { until } from "../support/until";
 
@@ -54,13 +54,32 @@ describe("resuming several nodes", () => {
 
   scenario("a first shard is left out, if another node failed before it could write its own", async (rig) => {
     const first = `mkdir -p ckpt; ${byNode(`trap '${shard(1)}; exit 0' TERM; sleep 600 & wait`, "sleep 3; exit 1")}`;
-    expect(await restoredAfter(rig, first)).to.deep.equal({ files: [""], warnings: ["checkpoint_not_on_all_nodes"] });
+    expect(await restoredAfter(rig, first)).to.deep.equal({
+      files: [""],
+      warnings: ["checkpoint_not_on_all_nodes", "checkpoint_missing"],
+    });
   });
 
   scenario("shards that are overwritten in place come from one and the same save", async (rig) => {
     const save = (step) => `mkdir -p ckpt; echo ${step} > ckpt/shard-$EPS_NODE_RANK.pt`;
-    const first = `${save(1)}; sleep 5; ${save(2)}; sleep 5; ${byNode(`${save(3)}; sleep 600`, "sleep 4; exit 1")}`;
+    const first = `${save(1)}; sleep 8; ${save(2)}; sleep 8; ${byNode(`${save(3)}; sleep 600`, "sleep 4; exit 1")}`;
     expect((await restoredAfter(rig, first)).files).to.deep.equal(["ckpt/shard-0.pt:2", "ckpt/shard-1.pt:2"]);
+  });
+
+  scenario("a file that every node wrote once does not hold back what node 0 goes on saving", async (rig) => {
+    const save = (step) => `echo ${step} > ckpt/last.pt`;
+    const leader = `trap '${save(3)}; exit 0' TERM; sleep 6; ${save(1)}; sleep 3; ${save(2)}; sleep 600 & wait`;
+    const first = `mkdir -p ckpt; echo a > ckpt/args.cfg; ${byNode(leader, "sleep 15; exit 1")}`;
+    expect((await restoredAfter(rig, first)).files).to.deep.equal(["ckpt/args.cfg:a", "ckpt/last.pt:3"]);
+  });
+
+  scenario("a node that rebooted still counts as having no part in node 0's saves", async (rig) => {
+    const first = byNode("mkdir -p ckpt/step-1; echo 1 > ckpt/step-1/state.pt; sleep 600", "sleep 600");
+    const reboots = rig
+      .event("object", ({ name }) => name.endsWith("/checkpoint.json") && !name.includes("/nodes/"))
+      .then(() => rig.fault("reset", { instance: nodeName(1) }));
+    const [{ files }] = await Promise.all([restoredAfter(rig, first), reboots]);
+    expect(files).to.deep.equal(["ckpt/step-1/state.pt:1"]);
   });
 
   scenario("a single node can go on from them", async (rig) => {

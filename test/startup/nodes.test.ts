@@ -1,10 +1,10 @@
 import { chmodSync, existsSync, readFileSync } from "node:fs";
 import { join } from "node:path";
-import { json } from "node:stream/consumers";
 import { expect } from "chai";
 import { bootGuest, sentinel } from "../support/guest";
 import { allOff, allRunning, byNode, nodeName, reasonsOf, vmNames } from "../support/nodes";
 import { PROGRAMS } from "../support/processes";
+import { webhook } from "../support/runner";
 import { scenario } from "../support/scenario";
 import { until } from "../support/until";
 
@@ -68,9 +68,22 @@ describe("several nodes, with no client alive", () => {
     expect(existsSync(began)).to.be.false;
   });
 
+  scenario("a node whose setup fails deletes those that have not booted, and is still the cause", async (rig) => {
+    for (const node of [0, 2]) await rig.fault("no-boot", { instance: nodeName(node) });
+    const verdict = await runNodes(rig, "true", { nodes: 3, setupCmd: "exit 9" });
+    expect(verdict).to.include({ reason: "setup_failed", failed_node: 1, kept_disk: null });
+    expect(reasonsOf(verdict)).to.deep.equal(["peer_failed", "setup_failed", "peer_failed"]);
+  });
+
+  scenario("the webhook does not say that all is saved while another node has not", async (rig) => {
+    const { url, posts } = await webhook(rig);
+    await rig.fault("store-hang", { instance: nodeName(1), path: "result.json" });
+    await bootGuest(rig, byNode("sleep 2; exit 3", "sleep 600"), { nodes: 2, notify: url });
+    expect(await until("the post", () => posts[0])).to.include({ exit_code: 3, persist: "attempted" });
+  });
+
   scenario("when one fails the others save and delete themselves, and the webhook hears of it once", async (rig) => {
-    const posts = [];
-    const notify = await rig.serve(async (request, response) => response.end(String(posts.push(await json(request)))));
+    const { url: notify, posts } = await webhook(rig);
     const command = byNode(SAVES_ON_TERM, SAVES_ON_TERM, "sleep 2; echo broke; exit 3");
     const verdict = await runNodes(rig, command, { nodes: 3, output: "last.txt", notify });
     expect(verdict).to.include({

@@ -32,10 +32,10 @@ export async function findInLane(
   const lane = parseStackName(stack);
   const attemptId = attempt === "last" ? await lastAttempt(context, lane) : attempt;
   const location = `${stack}/${attemptId}`;
-  const { hasManifest, hasCheckpoint, isPartial, files, bytes } = await readSaved(context, lane, attemptId);
+  const { hasManifest, hasOutputs, hasCheckpoint, isPartial, files, bytes } = await readSaved(context, lane, attemptId);
   const isLive = !hasManifest && !(await hasEnded(context, lane, attemptId));
   if (isPartial && !isLive && !allowPartial) throw partialError(`${attemptId} has unsaved files`, lane, attemptId);
-  if (!hasManifest && !hasCheckpoint) throw nothingSaved(lane, attemptId);
+  if (!hasManifest && !hasOutputs && !hasCheckpoint) throw nothingSaved(lane, attemptId);
   if (isLive) context.warn(`${location} has not ended, so the input may be only its checkpoint.`, "partial_input");
   else if (isPartial) context.warn(`${location} has unsaved files, which the input lacks.`, "partial_input");
   return { pinned: { kind: "lane", location, commit: null, listing: null, files, bytes, crc32cOnly: 0 } };

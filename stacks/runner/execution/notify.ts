@@ -35,9 +35,12 @@ function ofLane({ lane }: PlanLane, { reason, note }: Pick<Verdict, "reason" | "
   };
 }
 
-/** Of several nodes, one that saw the failure posts for all. */
+/** Of several nodes, one that saw the failure posts for all. One that only lost its peer cannot give the cause. */
 const guestHasPosted = ({ ending, nodes }: Verdict): boolean =>
-  ending !== undefined || (nodes ?? []).some((node) => node.ending && node.status === "dead");
+  ending !== undefined ||
+  (nodes ?? []).some(
+    (node) => node.status === "dead" && node.ending && !node.ending.lostPeer && node.ending.reason !== "peer_failed",
+  );
 
 export function laneNotices({ site }: Session, { at }: Submission, { lanes, refusals }: PlanView): Notice[] {
   return lanes.flatMap(({ planned, tries, settings }) => {

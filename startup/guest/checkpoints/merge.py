@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from guest.checkpoints.names import LINKS, UNNUMBERED, Group, group_of_entry
 from guest.checkpoints.snapshot import VERSIONS
-from guest.checkpoints.writes import writers_of
+from guest.checkpoints.writes import LAG_SECONDS, writers_of
 from guest.cloud.store import Store
 from guest.config import Json, node_record
 from guest.contract.constants import Objects
@@ -29,13 +29,9 @@ class Node:
     versions: Json
 
     def wrote(self, entry: TreeEntry) -> bool:
-        """False for what a resume gave it."""
-        if "object" in entry:
-            return entry["record"] == self.record
-        return (
-            "target" in entry
-            and int(entry["modifiedNs"]) / 1e9 >= (self.saved.status.get("workloadStartedAt") or 0) - 1
-        )
+        """False for what a resume gave it. A rescue stores that anew, but with its old time."""
+        is_own = entry["record"] == self.record if "object" in entry else "target" in entry
+        return is_own and int(entry.get("modifiedNs", 0)) / 1e9 >= (self.saved.status.get("workloadStartedAt") or 0) - 1
 
     def write_times(self, save: Save) -> list[float]:
         return [int(entry["modifiedNs"]) / 1e9 for entry in save if self.wrote(entry)]
@@ -102,15 +98,16 @@ class Merge:
         if not all(saves.values()):
             return {}
         slowest = min(saves, key=lambda node: saves[node][0][0])
-        target, latest = saves[slowest][0][0], max(each[0][0] for each in saves.values())
+        target, older = saves[slowest][0][0], max(each[-1][0] for each in saves.values())
         nearest = {node: min(each, key=lambda pair: abs(pair[0] - target)) for node, each in saves.items()}
+        # A node may have skipped the copy of a save, and another's part of that lies midway between its two.
         if all(
-            len(each) < 2 or abs(nearest[node][0] - target) < (each[0][0] - each[1][0]) / 2
+            len(each) < 2 or abs(nearest[node][0] - target) < (each[0][0] - each[1][0]) / 3
             for node, each in saves.items()
         ):
             return {node: save for node, (_, save) in nearest.items()}
         # If the others saved twice while it wrote nothing, the nodes do not save together, and each has its own newest.
-        is_independent = self._has_stood_still(slowest, group, target, latest)
+        is_independent = self._has_stood_still(slowest, group, target, older + LAG_SECONDS)
         return {node: each[0][1] for node, each in saves.items()} if is_independent else {}
 
     def _choose_overwritten(self, group: Group, groups: list[dict[Group, Save]], before: float) -> None:

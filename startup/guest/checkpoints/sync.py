@@ -66,6 +66,7 @@ class CheckpointSync:
         self._uploading = Deadline(FOREVER)
         self._started_at = self._synced_at = time.monotonic()
         self._due = 0.0
+        self._journal_due = Deadline(0)
         self._scan_seconds = 0.0
         self._has_unpublished_save = self._is_later_boot = self._is_too_large = self._is_stopping = False
         self._files: Files = {}
@@ -151,7 +152,13 @@ class CheckpointSync:
     def _report_writes(self, watched_until: float | None) -> None:
         if self._writes and not self._is_too_large:
             self._writes.see(self._tracker.state_files(), set(self._tracker.unfinished), watched_until)
-            self._reporter.checkpoint_writes = self._writes.report
+            earlier, report = self._reporter.checkpoint_writes, self._writes.report
+            self._reporter.checkpoint_writes = report
+            is_new = not earlier or earlier["series"].keys() != report["series"].keys() or watched_until is None
+            if is_new or self._journal_due.passed():
+                # A later boot reports it again.
+                self._journal.write("writes", report)
+                self._journal_due = Deadline(PEER_SECONDS)
 
     def _scan_while_running(self, settle: float, signalled_at: float, deadline: Deadline | None = None) -> None:
         now, files = time.time(), self._list(deadline)

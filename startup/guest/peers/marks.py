@@ -1,7 +1,7 @@
 """The small objects through which the nodes talk. They use the bucket, which works when their own network does not.
 
-Node K rewrites `K.alive` at each heartbeat, and writes `K.ready` and `K.done` once. The first node that ends the
-attempt writes `stop.json`.
+Node K rewrites `K.alive` at each heartbeat, and writes `K.ready` once. The first node that ends the attempt writes
+`stop.json`.
 """
 
 import base64
@@ -9,7 +9,7 @@ import hashlib
 from typing import Any
 
 from guest.cloud.store import Store
-from guest.config import Config, Json
+from guest.config import Config, Json, node_record
 from guest.contract.constants import Objects
 from guest.util.content import document, json_bytes
 from guest.util.net import NetError, retry
@@ -21,6 +21,7 @@ REQUEST_SECONDS = 10
 
 class Marks:
     def __init__(self, config: Config, store: Store) -> None:
+        self._config = config
         self._store = store
         self._folder = config.attempt_record + Objects.PEERS
 
@@ -31,6 +32,11 @@ class Marks:
     def read(self, name: str) -> Any:
         deadline = Deadline(REQUEST_SECONDS)
         return retry(lambda: self._store.read_json(self._folder + name, deadline), deadline)
+
+    def ending_of(self, node: int, deadline: Deadline) -> Any:
+        """The ending in a node's result, or None while it has not saved."""
+        name = node_record(self._config.lane, self._config.attempt_id, node) + Objects.RESULT
+        return (retry(lambda: self._store.read_json(name, deadline), deadline) or {}).get("ending")
 
     def put(self, name: str, body: Json) -> None:
         self._store.put(self._folder + name, document(body), Deadline(REQUEST_SECONDS))

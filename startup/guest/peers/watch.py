@@ -5,11 +5,11 @@ import time
 
 from guest.cloud import metadata
 from guest.config import Config, Json
-from guest.contract.constants import STOP_REQUESTS
+from guest.contract.constants import STOP_REQUESTS, SUCCESSFUL_PHASES
 from guest.contract.reports import Reason
 from guest.machine.journal import Ending
 from guest.machine.stop_monitor import Interrupted, StopMonitor
-from guest.peers.marks import STOP, Marks
+from guest.peers.marks import REQUEST_SECONDS, STOP, Marks
 from guest.util.console import say
 from guest.util.timing import Deadline, repeat
 
@@ -78,14 +78,21 @@ class Watch:
         address = metadata.read("instance/network-interfaces/0/ip", Deadline(10))
         self._marks.put(f"{self._config.node_rank}.alive", {"address": address, "at": time.time()})
         listed = self._listed = self._marks.generations()
-        for node in self._others:
+        for node in self._others.copy():
             generation, (earlier, missed) = listed.get(f"{node}.alive"), self._heard.get(node, (None, 0))
             missed = missed + 1 if generation == earlier else 0
             self._heard[node] = generation, missed
-            if generation and missed >= SILENT_AFTER and f"{node}.done" not in listed and STOP not in listed:
-                self._blame(node, "node_silent", f"has missed {SILENT_AFTER} heartbeats, so the others were stopped.")
+            if generation and missed >= SILENT_AFTER and STOP not in listed:
+                self._judge_silence(node)
             elif not generation and self._booting.passed():
                 self._blame(node, "node_not_ready", "did not boot in time. The workload never began.")
+
+    def _judge_silence(self, node: int) -> None:
+        ending = self._marks.ending_of(node, Deadline(REQUEST_SECONDS))
+        if ending and ending["phase"] in SUCCESSFUL_PHASES:
+            self._others.remove(node)
+        else:
+            self._blame(node, "node_silent", f"has missed {SILENT_AFTER} heartbeats, so the others were stopped.")
 
     def _look(self) -> None:
         if stop := self._marks.read(STOP):

@@ -37,6 +37,7 @@ describe("the description of a VM", () => {
     expect(interfaceOf({ subnet: "ml", externalIp: "false" })).to.deep.equal({
       network: undefined,
       subnetwork: "regions/us-east4/subnetworks/ml",
+      nicType: undefined,
       accessConfigs: [],
     });
   });

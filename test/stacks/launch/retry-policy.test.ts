@@ -10,6 +10,8 @@ describe("the retry policy", () => {
       "host_maintenance",
       "host_error",
       "gpu_unavailable",
+      "node_not_ready",
+      "node_silent",
       "capacity_lost",
       "queue_timeout",
       "no_compute_available",

@@ -12,7 +12,14 @@ function lane(name, { digest = "aaa", commit = null, hourlyUsd = 2, group = "swe
     attributes: {},
     operations: [],
     damaged: [],
-    spec: { createdAt: HOUR, machineType: "own-type", gpuCount: 0, bootDiskGb: 10, hourlyUsd, guest: { code } },
+    spec: {
+      createdAt: HOUR,
+      machineType: "own-type",
+      gpuCount: 0,
+      bootDiskGb: 10,
+      hourlyUsd,
+      guest: { code, nodeNames: [] },
+    },
     result: { ending: { phase: "done", persist: "ok" }, status: { heartbeatAt: 2 * HOUR, sentinels: [] } },
   };
   const planned = { name, group, lane: { issue: 7, suffix: name }, needs: [] };
