@@ -47,7 +47,9 @@ export function ratesOf(spec: Spec, pricing: Pricing, rate: Rate = "cautious"): 
   // Format 1 has no estimate. If that launch had the list price, the list also has its model's.
   const wasListPrice = spec.hourlyUsd === vmHourlyUsd(machine, model, bootDiskGb);
   const ofAll =
-    rate === "cautious" ? spec.hourlyUsd : (spec.estimatedHourlyUsd ?? (wasListPrice ? null : spec.hourlyUsd));
+    rate === "cautious" || model === "STANDARD"
+      ? spec.hourlyUsd
+      : (spec.estimatedHourlyUsd ?? (wasListPrice ? null : spec.hourlyUsd));
   const atLaunch = ofAll && ofAll / nodeCountOf(spec);
   return {
     whole: isRepriced ? (today ?? atLaunch) : (atLaunch ?? today),

@@ -212,7 +212,7 @@ describe("lanes doctor --smoke --intent", () => {
     expect((await doctor(rig, "--intent absent")).having("fail")).to.deep.equal(["quota"]);
     expect(rig.events("insert")).to.be.empty;
 
-    rig.write("lanes.yaml", "intents:\n  big: { machineType: g2-standard-8 }\n");
+    rig.write("lanes.yaml", "intents:\n  big: { machineType: g2-custom-8-32768 }\n");
     const found = await doctor(rig, "--smoke --intent big");
     expect([found.code, found.having("unknown")]).to.deep.equal([3, ON_INTENT]);
     expect(found.json.smoke_price.worst_case_cost_usd).to.be.null;

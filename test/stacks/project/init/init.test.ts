@@ -78,9 +78,9 @@ describe("lanes init", () => {
     await rig.fault("disable-api", { service: "iam.googleapis.com" });
     const run = await rig.lanes("init --preview --debug");
     expect(run.json, run.stderr).to.include({ ok: true, preview: true });
-    // The stack itself is one more.
-    expect(run.stderr).to.include(`+ ${run.json.changes.length + 1} to create`);
-    expect(new Set(run.json.changes.map(({ kind }) => kind))).to.have.length(5);
+    // The stack itself is one more, and the firewall rule has an update of its own.
+    expect(run.stderr).to.include(`+ ${run.json.changes.length} to create`).and.include("+ 2 to create");
+    expect(new Set(run.json.changes.map(({ kind }) => kind))).to.have.length(6);
     expect(changes(rig)).to.be.empty;
     expect(existsSync(join(rig.cwd, "lanes.yaml"))).to.be.false;
   });

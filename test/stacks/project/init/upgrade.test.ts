@@ -16,6 +16,7 @@ const ACCOUNT = "lanes-vm@lanes-sandbox.iam.gserviceaccount.com";
 const VM = `serviceAccount:${ACCOUNT}`;
 const ROLES = "projects/lanes-sandbox/roles";
 const SITE = `project: lanes-sandbox\nbucket: ${RECORDS}\nserviceAccount: ${ACCOUNT}\n`;
+const FIREWALL = { kind: "firewall_rule", name: "lanes-nodes-e9dbf78a" };
 const UPGRADES = [
   { kind: "revocation", name: "write-whole-bucket" },
   { kind: "bucket_setting", name: "no-soft-delete" },
@@ -134,7 +135,8 @@ describe("lanes init --upgrade", () => {
         answers: { "@/decision.json": [200], ...answering(OF_OTHERS, [200, 204]) },
       });
 
-      const added = ["read-records", "write-records", "write-logs"].map((name) => ({ kind: "grant", name }));
+      const grants = ["read-records", "write-records", "write-logs"].map((name) => ({ kind: "grant", name }));
+      const added = [...grants, FIREWALL];
       expect((await rig.succeeds("init --upgrade --preview")).changes).to.deep.equal([...added, ...UPGRADES]);
       expect(rig.events("policy", "bucket-patch")).to.be.empty;
       const plain = await rig.succeeds("init");
@@ -210,7 +212,7 @@ describe("lanes init --upgrade", () => {
       expect((await rig.lanes("init --upgrade")).json.note).to.include(`gs://${RECORDS} --uniform-bucket-level-access`);
       expect(rig.events("policy", "bucket-patch")).to.be.empty;
       expect(await rig.succeeds("init")).to.deep.include({
-        changes: [{ kind: "grant", name: "write-logs" }],
+        changes: [{ kind: "grant", name: "write-logs" }, FIREWALL],
         needs_upgrade: UPGRADES,
       });
       expect((await rig.succeeds("init --upgrade --no-grants")).changes).to.deep.equal(UPGRADES.slice(1));
