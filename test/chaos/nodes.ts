@@ -76,7 +76,9 @@ export async function liveAsNodes(rig, number: number, plan) {
   const fetched = await rig.fetch(stack);
   expect(fetched.failed, "damaged files").to.be.empty;
   const named = [...verdict.missing, ...fetched.missing].map(({ path }) => path);
-  for (const { node, persist } of verdict.nodes) {
+  for (const { node, persist, phase, reason } of verdict.nodes) {
+    // It had not booted when the setup of another failed, so it was deleted with nothing to save.
+    if (ending.inSetup && phase === null && reason === "peer_failed") continue;
     const folder = node > 0 ? `nodes/${node}/` : "";
     const [path, isVictim] = [`${folder}outputs/out.bin`, node === plan.victim];
     const mayLose = (node === plan.faulty && trouble.loses) || (isVictim && ending.mute);
