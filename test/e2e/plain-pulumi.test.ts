@@ -143,7 +143,9 @@ describe("plain Pulumi, with no lanes command", () => {
       expect(rig.events("object").filter(({ name }) => name.endsWith("teardown.json"))).to.be.empty;
 
       const capped = await rig.pulumi.run("up --yes --skip-preview", [], { LANES_MAX_ATTEMPTS_PER_DAY: "1" });
-      expect(capped.output).to.match(/error: issue-7 has had 1 VMs in 24 hours.* the config key maxAttemptsPerDay/);
+      expect(capped.output).to.match(
+        /error: issue-7 has had 1 attempts with VMs in 24 hours.* the config key maxAttemptsPerDay/,
+      );
       expect(rig.events("insert")).to.have.length(1);
     },
   );
@@ -158,7 +160,9 @@ describe("plain Pulumi, with no lanes command", () => {
     expect(badConfig.output).to.include("The config key maxRunDuration must be a duration with units");
     await rig.pulumi.succeeds("config set-all --plaintext maxRunDuration=1h --plaintext intent=lora7b");
     const badIntent = await rig.pulumi.run("up --yes");
-    expect(badIntent.output).to.match(/error: There is no intent "lora7b".* or set the config key machineType\./);
+    expect(badIntent.output).to.match(
+      /error: There is no intent "lora7b".* or set the config key gpu or the config key machineType\./,
+    );
     expect([badName.code, badConfig.code, badIntent.code]).to.not.include(0);
     expect(rig.events("insert")).to.be.empty;
   });
