@@ -12,7 +12,7 @@ const isAsset = (path) =>
   statSync(path).isDirectory() ? !path.endsWith("__pycache__") : /\.(sh|py|proto)$/.test(path);
 cpSync("sandbox", "dist/sandbox", { recursive: true, filter: isAsset });
 for (const script of ["entry.sh", "shutdown.sh"]) cpSync(`startup/${script}`, `dist/startup/${script}`);
-packGuest("startup", "dist/startup/guest.tar.gz");
+await packGuest("startup", "dist/startup/guest.tar.gz");
 await import("./bundle.mjs");
 chmodSync("dist/cli/main.js", 0o755);
 writeFileSync("dist/.built", "");

@@ -2,7 +2,7 @@
 import { Buffer } from "node:buffer";
 import { readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { gzipSync } from "node:zlib";
+import { gzipAsync } from "@gfx/zopfli";
 import { Header } from "tar";
 
 const BLOCK = 512;
@@ -42,7 +42,7 @@ function tarEntry(path, text) {
  * Writes a .tar.gz of the guest, with the paths that its files have in the folder `startup`.
  * No file's time, mode or owner goes into it, so building a commit again gives the same script.
  */
-export function packGuest(startup, file) {
+export async function packGuest(startup, file) {
   const read = (path) => readFileSync(join(startup, path), "utf8");
   const modules = readdirSync(join(startup, "guest"), { recursive: true }).filter((path) => path.endsWith(".py"));
   const entries = [
@@ -51,5 +51,9 @@ export function packGuest(startup, file) {
       .map((path) => tarEntry(`guest/${path}`, withShortIndents(withoutComments(read(`guest/${path}`))))),
     ...["contract/constants.json", "shutdown.sh"].map((path) => tarEntry(path, read(path))),
   ];
-  writeFileSync(file, gzipSync(Buffer.concat([...entries.flat(), Buffer.alloc(2 * BLOCK)]), { level: 9 }));
+  // Zopfli writes ordinary gzip, a few percent smaller than zlib's best.
+  writeFileSync(
+    file,
+    await gzipAsync(Buffer.concat([...entries.flat(), Buffer.alloc(2 * BLOCK)]), { numiterations: 5 }),
+  );
 }

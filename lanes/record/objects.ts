@@ -8,6 +8,7 @@ import { DamagedError, type Bucket } from "../../cloud/storage";
 import { GUEST_FORMATS, OBJECT_NAMES } from "../../startup/contract/constants";
 import {
   checkpointSchema,
+  curvesSchema,
   manifestSchema,
   resultSchema,
   sentinelListSchema,
@@ -143,6 +144,7 @@ export const RECORD = {
   // Written by the guest.
   status: ofNode(OBJECT_NAMES.status, statusSchema, GUEST_FORMATS.status),
   sentinelList: ofNode(OBJECT_NAMES.sentinelList, sentinelListSchema, GUEST_FORMATS.sentinelList),
+  curves: ofNode(OBJECT_NAMES.curves, curvesSchema, GUEST_FORMATS.curves),
   checkpoint: ofNode(OBJECT_NAMES.checkpoint, checkpointSchema, GUEST_FORMATS.checkpoint),
   manifest: ofNode(OBJECT_NAMES.manifest, manifestSchema, GUEST_FORMATS.manifest),
   result: ofNode(OBJECT_NAMES.result, resultSchema, GUEST_FORMATS.result),

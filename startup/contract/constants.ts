@@ -31,9 +31,10 @@ export const OBJECT_NAMES = constants.objectNames;
 /** A chunk of the log is named by its offset, padded with zeros to this width so that the names sort in order. */
 export const LOG_OFFSET_DIGITS = constants.logOffsetDigits;
 
-/** The name of the file that marks a finished workload. The guest writes it if the workload did not. */
 /** A status has at least this many of the newest sentinels. */
 export const SENTINELS_IN_STATUS = constants.sentinelsInStatus;
+
+/** The name of the file that marks a finished workload. The guest writes it if the workload did not. */
 export const COMPLETION_SENTINEL = constants.completionSentinel;
 
 /** The guest sets these variables and relies on them, so a launch may not pass them. */

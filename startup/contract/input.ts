@@ -17,6 +17,9 @@ export const codeSchema = z.discriminatedUnion("kind", [
     branch: z.string().nullable(),
     commit: z.string().nullable(),
     localChanges: z.boolean(),
+    /** The first few of those changes, as `git status --short` lists them, and how many there are. */
+    changedFiles: z.array(z.string()).optional(),
+    changedFileCount: z.number().optional(),
   }),
 ]);
 export type Code = z.infer<typeof codeSchema>;

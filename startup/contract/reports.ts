@@ -64,6 +64,20 @@ const checkpointWritesSchema = z.object({
   watchedUntil: z.number().nullable(),
 });
 
+/** The latest value of each key. A number that is not finite is the text `NaN`, `Infinity` or `-Infinity`. */
+const metricsSchema = z.record(z.string(), z.union([z.number(), z.string(), z.boolean(), z.null()]));
+export type Metrics = z.infer<typeof metricsSchema>;
+
+/** `curves.json`: a few hundred points for each plot, however long the run is. */
+export const curvesSchema = z.object({
+  format: formatVersion,
+  /** By key, pairs of a step and a value, in order. The value is null where it was not finite. */
+  metrics: z.record(z.string(), z.array(z.array(z.number().nullable()))),
+  /** Each row has a time, and then the percent of each GPU. */
+  gpuUtil: z.array(z.array(z.number())),
+});
+export type Curves = z.infer<typeof curvesSchema>;
+
 /** `status.json`, rewritten at each heartbeat. Times are in epoch seconds. */
 export const statusSchema = z.object({
   format: formatOneOrTwo,
@@ -95,6 +109,7 @@ export const statusSchema = z.object({
   sentinelErrors: z.array(z.object({ name: z.string(), problem: z.string() })),
   warnings: z.array(warningSchema).default([]),
   inputs: z.array(inputStatusSchema).default([]),
+  metrics: metricsSchema.default({}),
 });
 export type Status = z.infer<typeof statusSchema>;
 

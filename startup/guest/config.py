@@ -129,6 +129,11 @@ class Config:
         return self.state_dir / "setup.log"
 
     @property
+    def metrics_file(self) -> Path:
+        """The workload's `$EPS_METRICS_PATH`. A launch may name another file."""
+        return self.root / self.env.get("EPS_METRICS_PATH", LOG_DIR / f"issue-{self.issue}-metrics.jsonl")
+
+    @property
     def keepalive(self) -> Path:
         """While this file exists, the workload is not stopped for being idle."""
         return LOG_DIR / f"issue-{self.issue}-keepalive"

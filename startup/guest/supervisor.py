@@ -149,6 +149,7 @@ class Supervisor:
         paths.expand_paths(config, env)
         preparation = Preparation(config, env, self._processes, self._monitor, self._setup_output)
         preparation.make_room()
+        reporter.start_pushing_logs()
         with Staging(config, self._secrets.get("HF_TOKEN"), self._monitor) as staging:
             reporter.inputs = staging.statuses
             preparation.run()
@@ -189,6 +190,7 @@ class Supervisor:
         config.log_copy.touch()
         self._output = Capture(LOG_PIPE, config.log, LogCopy(config.log_copy, already_logged=False))
         self._output.open()
+        reporter.metrics.watch_outputs(baseline)
         reporter.enter("workload")
         self._workload = Workload(config, env, self._processes, self._monitor, reporter, self._output)
         reporter.start_streaming()
@@ -281,6 +283,7 @@ class Supervisor:
         self._baseline = Baseline.from_journal(
             config, versions, started.get("baselineTakenNs", int(started["startedAt"] * 1e9))
         )
+        reporter.metrics.watch_outputs(self._baseline, is_later_boot=True)
         if config.checkpoint_dir and journal.read("checkpoints"):
             self._checkpoints = CheckpointSync(
                 config, self._uploader, reporter, self._processes, journal, self._baseline

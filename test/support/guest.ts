@@ -71,6 +71,9 @@ export async function runGuest(rig: Rig, workloadCmd: string, options = {}) {
   return rig.ended(options.stack);
 }
 
+/** A shell command that appends one line of metrics. */
+export const metric = (values) => `echo '${JSON.stringify(values)}' >> "$EPS_METRICS_PATH"`;
+
 /** A shell command that writes a sentinel. */
 export function sentinel(name: string, fields = {}) {
   const body = JSON.stringify({ sentinel_schema_version: 1, kind: "epm:results", version: 1, ...fields });

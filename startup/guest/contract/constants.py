@@ -30,6 +30,7 @@ class Formats:
     CHECKPOINT = _formats["checkpoint"]
     REPORT = _formats["report"]
     SENTINEL_LIST = _formats["sentinelList"]
+    CURVES = _formats["curves"]
     HUB_MANIFEST = _formats["hubManifest"]
 
 
@@ -44,6 +45,7 @@ class Objects:
     MANIFEST = _names["manifest"]
     CHECKPOINT = _names["checkpoint"]
     SENTINEL_LIST = _names["sentinelList"]
+    CURVES = _names["curves"]
     HUB_MANIFEST = _names["hubManifest"]
     DONE_REPORT = _names["doneReport"]
     CRASH_REPORT = _names["crashReport"]
@@ -54,6 +56,7 @@ class Objects:
     HUB_CRASH_TRANSCRIPT = _names["hubCrashTranscript"]
     UNPUSHED_BUNDLE = _names["unpushedBundle"]
     LOG_CHUNKS = _names["logChunks"]
+    SETUP_CHUNKS = _names["setupChunks"]
     PACKS = _names["packs"]
     PARTS = _names["parts"]
     NODES = _names["nodes"]

@@ -16,6 +16,8 @@ class GitCode(TypedDict):
 
 class _OptionalInArchiveCode(TypedDict, total=False):
     gitObject: str
+    changedFiles: list[str]
+    changedFileCount: int
 
 
 class ArchiveCode(_OptionalInArchiveCode):

@@ -6,6 +6,7 @@ Python 3.10 has no `NotRequired`, so a type with optional keys inherits them fro
 from typing import Literal, TypedDict
 
 TerminalPhase = Literal["done", "gate", "failed", "finalize_failed_artifacts_ok", "wedged"]
+MetricValue = float | str | bool | None
 InputState = Literal["downloading", "done", "failed", "stopped"]
 
 # Every reason that the guest can give for an ending. Each needs a row in lanes/reasons.ts, which a test checks.
@@ -135,6 +136,13 @@ class Status(TypedDict):
     sentinelErrors: list[SentinelError]
     warnings: list[WarningReport]
     inputs: list[InputStatus]
+    metrics: dict[str, MetricValue]
+
+
+class Curves(TypedDict):
+    format: int
+    metrics: dict[str, list[list[float | None]]]
+    gpuUtil: list[list[float]]
 
 
 class _OptionalInMissing(TypedDict, total=False):

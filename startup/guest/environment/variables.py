@@ -75,6 +75,7 @@ def workload_environment(config: Config, secrets: dict[str, str]) -> dict[str, s
         "EPS_NUM_GPUS": str(config.gpus),
         "EPS_NUM_NODES": str(config.nodes),
         "EPS_NODE_RANK": str(config.node_rank),
+        "EPS_METRICS_PATH": str(config.metrics_file),
         **config.env,
         **secrets,
         "PWD": str(config.root),

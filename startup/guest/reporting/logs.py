@@ -1,4 +1,4 @@
-"""The workload's log while it runs: its phase lines, its tail, and the chunks that are pushed to the record."""
+"""A log while it runs: its phase lines, its tail, and the chunks that are pushed to the record."""
 
 import re
 from pathlib import Path
@@ -18,6 +18,7 @@ LINE_BYTES = 1000
 CHUNK_BYTES = 4 << 20
 EXCERPT_LINES = 30
 EXCERPT_CHARACTERS = 2000
+EXCERPT_SOURCE_BYTES = 64 << 10
 
 
 def last_phase(text: bytes) -> str | None:
@@ -34,18 +35,20 @@ def last_phase(text: bytes) -> str | None:
 
 
 def excerpt(path: Path) -> str:
-    """The last lines of a log, with secrets masked."""
+    """The last lines of a log, with secrets masked. Of a progress bar, only the last frame stays."""
     if not path.is_file():
         return ""
-    with opened(path, tail=4 * EXCERPT_CHARACTERS + masking.overlap_bytes()) as content:
+    with opened(path, tail=EXCERPT_SOURCE_BYTES + masking.overlap_bytes()) as content:
         data = content.read(0, content.size)
     text = data[: len(data) - masking.partial_secret_length(data)].decode(errors="replace")
-    return "\n".join(text.rstrip("\n").split("\n")[-EXCERPT_LINES:])[-EXCERPT_CHARACTERS:]
+    lines = text.rstrip("\n").split("\n")[-EXCERPT_LINES:]
+    return "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in lines)[-EXCERPT_CHARACTERS:]
 
 
 class Log:
-    def __init__(self, path: Path, uploader: Uploader) -> None:
+    def __init__(self, path: Path, uploader: Uploader, folder: str = Objects.LOG_CHUNKS) -> None:
         self._path = path
+        self._folder = folder
         self._uploader = uploader
         self._scanned = 0
         self._pushed = 0
@@ -63,15 +66,20 @@ class Log:
                 self.progress = last_phase(content.read(0, content.size)) or self.progress
             self._scanned = size
 
-    def push(self, deadline: Deadline) -> None:
-        """Uploads the next chunk, named by its offset. A failed upload may have arrived, so it is retried unchanged."""
+    def push(self, deadline: Deadline) -> bool:
+        """Uploads the next chunk, named by its offset, and says whether there was one.
+
+        A failed upload may have arrived, so it is retried unchanged.
+        """
         if not self._chunk and self._path.is_file():
             with opened(self._path) as content:
                 data = content.read(self._pushed, CHUNK_BYTES)
                 is_end = self._pushed + len(data) + masking.overlap_bytes() >= content.size
             self._chunk = data[: len(data) - masking.partial_secret_length(data)] if is_end else data
         if self._chunk:
-            name = f"{Objects.LOG_CHUNKS}{self._pushed:0{LOG_OFFSET_DIGITS}d}"
+            name = f"{self._folder}{self._pushed:0{LOG_OFFSET_DIGITS}d}"
             self._uploader.store.put(self._uploader.record + name, Content(self._chunk), deadline)
             self.last_chunk = self._pushed
             self._pushed, self._chunk = self._pushed + len(self._chunk), b""
+            return True
+        return False

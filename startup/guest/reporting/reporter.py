@@ -1,4 +1,4 @@
-"""Pushes heartbeats, sentinels and log chunks while the VM lives, so that nobody has to ask it anything."""
+"""Pushes heartbeats, sentinels, logs and metrics while the VM lives, so that nobody has to ask it anything."""
 
 import json
 import time
@@ -13,6 +13,7 @@ from guest.machine.activity import Gpus
 from guest.record.item import Item
 from guest.record.uploader import Uploader
 from guest.reporting.logs import Log, excerpt
+from guest.reporting.metrics import Metrics
 from guest.reporting.sentinel_list import StoredList
 from guest.reporting.sentinels import Sentinels
 from guest.util import warnings
@@ -24,12 +25,13 @@ from guest.util.timing import Deadline, OutOfTime, boot_time, repeat
 # Cloud Storage takes one write a second for each name.
 STATUS_SPACING = 1.1
 # A change in one of these is published at once. Any other change waits for the next heartbeat.
-URGENT_KEYS = ("phase", "progress", "sentinels", "sentinelErrors", "checkpointAt", "warnings")
+URGENT_KEYS = ("phase", "progress", "sentinels", "sentinelErrors", "checkpointAt", "warnings", "metrics")
 # While an input downloads, the status is published this often.
 PROGRESS_SPACING = 5
 # The pause between two scans for sentinels grows with their number, so that scanning takes a small share of a core.
 SCAN_PAUSE, SCAN_PAUSE_EACH = 0.5, 0.0002
-LIST_SECONDS = 60
+# For an object that may have some megabytes.
+UPLOAD_SECONDS = 60
 FOREVER = float("inf")
 
 
@@ -51,6 +53,8 @@ class Reporter:
         # The sentinels as they were when all were last found stored.
         self._pushed: list[Item] = []
         self.log = Log(config.log, uploader)
+        self._setup_log = Log(config.setup_log, uploader, Objects.SETUP_CHUNKS)
+        self.metrics = Metrics(config, uploader)
         self.gpus = Gpus(config.gpus)
         self.workload_started_at: float | None = None
         self.ended_at: float | None = None
@@ -63,17 +67,20 @@ class Reporter:
     def start_heartbeat(self) -> None:
         repeat("the heartbeat", self._beat, lambda: STATUS_SPACING, self._alive)
 
+    def start_pushing_logs(self) -> None:
+        repeat("pushing the log", self._push_logs, self._log_pause, self.streaming)
+
     def start_streaming(self) -> None:
         repeat("pushing sentinels", self._push_sentinels, self._sentinel_pause, self.streaming)
         repeat("listing sentinels", lambda: self._update_list(self.streaming), self._sentinel_pause, self.streaming)
         repeat(
-            "pushing the log",
-            lambda: self.log.push(self._request_deadline(self.streaming)),
-            self._log_pause,
+            "pushing metrics",
+            lambda: self.metrics.push(Deadline(UPLOAD_SECONDS, self.streaming)),
+            lambda: max(self._log_pause(), STATUS_SPACING),
             self.streaming,
         )
         if self.gpus.present:
-            repeat("nvidia-smi", self.gpus.sample, lambda: min(self._config.heartbeat, 2), self.streaming)
+            repeat("nvidia-smi", self._sample_gpus, lambda: min(self._config.heartbeat, 2), self.streaming)
 
     def withhold_text(self) -> None:
         """Keeps the log's tail and the sentinels out of the status. Used when the secrets to mask could not be read."""
@@ -114,6 +121,7 @@ class Reporter:
             "sentinelErrors": self.sentinels.errors(),
             "warnings": warnings.listed(),
             "inputs": self.inputs(),
+            "metrics": {} if self._withheld else self.metrics.latest(),
         }
 
     def _valid_sentinels(self) -> list[ReportedSentinel]:
@@ -125,7 +133,7 @@ class Reporter:
         return [cast(Sentinel, {key: value for key, value in each.items() if key != "sequence"}) for each in valid]
 
     def _update_list(self, deadline: Deadline) -> None:
-        self._sentinel_list.update(self._valid_sentinels(), Deadline(LIST_SECONDS, deadline))
+        self._sentinel_list.update(self._valid_sentinels(), Deadline(UPLOAD_SECONDS, deadline))
 
     def list_sentinels(self, deadline: Deadline) -> None:
         """For the save, so that the result stays small too."""
@@ -145,6 +153,20 @@ class Reporter:
         objects.
         """
         return min(self._config.heartbeat, max(1, (time.time() - (self.workload_started_at or time.time())) / 60))
+
+    def _push_logs(self) -> None:
+        """All of the setup's output goes before any of the workload's, so that a reader can join the two."""
+        has_begun = self.workload_started_at is not None
+        while self._setup_log.push(self._request_deadline(self.streaming)):
+            if not has_begun:
+                return
+        if has_begun:
+            self.log.push(self._request_deadline(self.streaming))
+
+    def _sample_gpus(self) -> None:
+        self.gpus.sample()
+        if self.gpus.utilization:
+            self.metrics.note_gpu_use(self.gpus.utilization)
 
     def _sentinel_pause(self) -> float:
         return SCAN_PAUSE + SCAN_PAUSE_EACH * len(self.sentinels)

@@ -35,6 +35,7 @@ TAIL_BYTES = 5 << 20
 # The tail for the bucket is shorter than the Hub's, because on a slow link it would delay everything after it.
 RECORD_TAIL_BYTES = 256 << 10
 MISSING_IN_RESULT = 20
+METRICS_SECONDS = 60
 # The time to compress one entry of the manifest, send it, and copy it to the journal.
 SECONDS_PER_ENTRY = 10e-6
 
@@ -96,6 +97,8 @@ class Save:
         self._step(sentinels)
         self._step(logs_among({Objects.WORKLOAD_TAIL: log}, RECORD_TAIL_BYTES))
         self._reporter.list_sentinels(FractionalDeadline(self._uploading, 1 / 5))
+        if baseline and not self.uploads.withheld:
+            self._push_metrics()
         # The disk is listed in a thread, so that a huge or stuck file system holds up neither logs nor checkpoints.
         collector = Collector(config, baseline, evidence)
         listing = start("listing the outputs", lambda: _collect(collector, sentinels))
@@ -126,6 +129,11 @@ class Save:
         if checkpoints and not checkpoints.is_saved:
             self.uploads.errors = self.uploads.errors or {OutOfTime}
             evidence.missing.add(Objects.CHECKPOINT, "it lacks the newest finished checkpoint")
+
+    def _push_metrics(self) -> None:
+        """The curves are made from files that are saved too, so their loss keeps no disk."""
+        metrics, deadline = self._reporter.metrics, FractionalDeadline(self._uploading, 1 / 3, METRICS_SECONDS)
+        self._threads.append(start("the last metrics", lambda: metrics.push(deadline, is_complete=True)))
 
     def _end_listing(self, collector: Collector, listing: threading.Thread) -> None:
         """The listing may take most of the time, since a file that it has not seen cannot even be counted."""

@@ -112,7 +112,7 @@ def masked(value: object) -> object:
     if isinstance(value, str):
         return masking.mask_text(value.encode(errors="replace").decode())
     if isinstance(value, dict):
-        return {key: masked(item) for key, item in value.items()}
+        return {masked(key): masked(item) for key, item in value.items()}
     return [masked(item) for item in value] if isinstance(value, list) else value
 
 

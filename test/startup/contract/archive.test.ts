@@ -51,10 +51,10 @@ describe("the guest's archive", () => {
     expect(readFileSync(join(folder, "guest/supervisor.py"), "utf8")).to.not.match(/^ *(#|""")/m);
   });
 
-  it("has the same bytes whatever the files' times, modes and place", () => {
+  it("has the same bytes whatever the files' times, modes and place", async () => {
     cpSync(STARTUP, join(folder, "copy"), { recursive: true });
     chmodSync(join(folder, "copy/guest/config.py"), 0o700);
-    packGuest(join(folder, "copy"), join(folder, "guest.tar.gz"));
+    await packGuest(join(folder, "copy"), join(folder, "guest.tar.gz"));
     expect(readFileSync(join(folder, "guest.tar.gz")).equals(archive())).to.be.true;
   });
 

@@ -53,6 +53,7 @@ describe("the contract between the guest and the client", () => {
     Status: reports.statusSchema,
     Result: reports.resultSchema,
     SentinelList: reports.sentinelListSchema,
+    Curves: reports.curvesSchema,
     Detail: reports.detailSchema,
     HubManifest: reports.hubManifestSchema,
   };
@@ -74,7 +75,7 @@ describe("the contract between the guest and the client", () => {
   });
 
   it("the client reads the format of each file that the guest writes", () => {
-    for (const name of ["status", "result", "manifest", "checkpoint", "sentinelList", "hubManifest"])
+    for (const name of ["status", "result", "manifest", "checkpoint", "sentinelList", "curves", "hubManifest"])
       expect(reports[`${name}Schema`].shape.format.safeParse(GUEST_FORMATS[name]).success, name).to.be.true;
   });
 
