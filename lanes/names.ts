@@ -67,6 +67,20 @@ export function parseStackName(name: string): LaneId {
   throw laneError("invalid_stack_name", `The stack name ${JSON.stringify(name)} names no lane: use ${form}.`);
 }
 
+/** A lane as one word: `7`, `7-gpu` or `issue-7-gpu`. */
+export function parseLane(word: string): LaneId {
+  const [, issue, suffix] = /^(?:issue-)?(\d+)(?:-(.*))?$/s.exec(word) ?? [];
+  if (issue !== undefined) return laneId(issue, suffix);
+  throw laneError("usage", `${JSON.stringify(word)} names no lane. Write it as 7, 7-gpu or issue-7-gpu.`);
+}
+
+/** The shortest name of a lane, for advice that can be pasted. */
+export const laneWord = (lane: LaneId): string => stackName(lane).slice("issue-".length);
+
+/** How many characters a suffix may have, so that the name of the lane's VM is valid. */
+export const suffixRoom = (prefix: string, issue: number): number =>
+  Math.min(SUFFIX_LIMIT, NAME_LIMIT - `${prefix}-${stackName({ issue })}-`.length);
+
 function checkedName(name: string): string {
   if (name.length <= NAME_LIMIT) return name;
   const advice = "Shorten the lane suffix or the setting namePrefix.";
@@ -110,10 +124,6 @@ export function leaderNameOf(vm: Labelled): string {
   const own = `n${node}${ending}`;
   return node > 0 && vm.name.endsWith(own) ? vm.name.slice(0, -own.length) + ending : vm.name;
 }
-
-/** The flags that name a lane, for advice that can be pasted. */
-export const laneFlags = ({ issue, suffix }: LaneId): string =>
-  `--issue ${issue}${suffix ? ` --lane-suffix ${suffix}` : ""}`;
 
 export function newAttemptId(now = new Date()): string {
   const stamp = now.toISOString().replace(/[-:]/g, "").slice(0, 15).replace("T", "-");

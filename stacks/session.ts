@@ -1,4 +1,5 @@
 import type { Context } from "../lanes/context";
+import type { EarlierTry } from "../lanes/request/resolve";
 import { overrideSettings, type Settings } from "../lanes/settings/sources";
 import { LaneError } from "../util/errors";
 import type { StartLimit } from "./engine/start-limit";
@@ -11,6 +12,10 @@ export interface Session extends Context, Settings {
   withoutSsh?: LaneError;
   /** Takes the engine's output, when the user wants to see it. */
   debug?: (text: string) => void;
+  /** Takes the output of setup and of the workload, while a launch waits for its verdict. */
+  onOutput?: (bytes: Buffer) => Promise<void>;
+  /** Set for a rerun: the code and the inputs that it takes from the earlier attempt. */
+  rerunOf?: Partial<EarlierTry>;
   /** Set in an execution of the runner. After an interruption, `isTakenOver` says whether another goes on with the work. */
   runner?: { job: string; engines: StartLimit; isTakenOver?: () => boolean };
   /** The Pulumi that goes in the runner's bundle. */

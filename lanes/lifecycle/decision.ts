@@ -3,7 +3,7 @@ import { EXIT, LaneError } from "../../util/errors";
 import { Deadline, pollUntil } from "../../util/waiting";
 import type { Context } from "../context";
 import { laneError } from "../errors";
-import { LABEL, laneFlags, ownerLabel, stackName, type LaneId } from "../names";
+import { LABEL, laneWord, ownerLabel, stackName, type LaneId } from "../names";
 import type { LaunchRequest } from "../request/request";
 import { workloadDigest } from "../request/workload";
 import { observeLane, type LaneView, type Observation } from "../state/observe";
@@ -147,7 +147,7 @@ export async function awaitDecision(
   if (decision.action === "refuse") throw decision.error;
   if (decision.action !== "wait") return { ...seen, decision };
   if (preview) return { ...seen, decision: { action: "create", outcome: "replaced" } };
-  const note = `Nothing was started: ${decision.why}. Run the command again, or \`lanes cancel ${laneFlags(lane)}\`.`;
+  const note = `Nothing was started: ${decision.why}. Run the command again, or \`lanes cancel ${laneWord(lane)}\`.`;
   const fields = { rerun: true, still_waiting: true };
   throw laneError("lane_busy", note, { failureClass: "infra", exitCode: EXIT.tryAgain, fields });
 }

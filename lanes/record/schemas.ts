@@ -45,6 +45,9 @@ export const specSchema = z.object({
     minRamGb: z.number().nullable(),
     hydra: z.array(z.string()),
   }),
+  /** The options that differ from their defaults, in the form of lanes.yaml, for a rerun. Format 1 does not have them. */
+  settings: z.record(z.string(), z.unknown()).nullable().default(null),
+  requestId: z.string().nullable().default(null),
   guest: guestInputSchema,
 });
 export type Spec = z.infer<typeof specSchema>;

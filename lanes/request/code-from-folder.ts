@@ -14,6 +14,8 @@ import { packGitData } from "./git-data";
 import { ENV_FILE } from "./secrets";
 
 const SIZE_LIMIT = 1 << 30;
+/** The list shares the VM's metadata with the user's command. */
+const MOST_CHANGES = 20;
 /** The tool's own files, which change between two launches of one workload, and `.env`, which holds secrets. */
 const NEVER_SENT = [
   /(^|\/)\.claude\/cache\/issue-[^/]*-handle\.json[^/]*$/,
@@ -116,6 +118,12 @@ function checkSize(folder: string, files: string[]): void {
   );
 }
 
+/** Such as ` M train.py`. */
+function changesIn(folder: string, isSent: (name: string) => boolean): string[] {
+  const status = git(folder, ["status", "--porcelain", "-z", "--no-renames", "--untracked-files=all", "."]);
+  return entriesOf(status).filter((change) => isSent(change.slice(3)));
+}
+
 const newScratch = (): string => scratchFolder(join(tmpdir(), "lanes-code-"));
 
 /** What `codeFromFolder` would send. */
@@ -145,9 +153,7 @@ export async function codeFromFolder(
   );
   const gitObject = gitDigest && gitDataPath(gitDigest);
   const commit = repositories.includes("") ? askGit(folder, "rev-parse", "--verify", "HEAD") : undefined;
-  const changes = commit
-    ? git(folder, ["status", "--porcelain", "-z", "--untracked-files=all", "."]).output.split("\0")
-    : [];
+  const changes = commit ? changesIn(folder, isSent) : [];
   const code: Code = {
     kind: "archive",
     digest,
@@ -155,7 +161,8 @@ export async function codeFromFolder(
     ...(gitObject && { gitObject }),
     commit: commit ?? null,
     branch: (commit && askGit(folder, "branch", "--show-current")) ?? null,
-    localChanges: changes.some((change) => change !== "" && isSent(change.slice(3))),
+    localChanges: changes.length > 0,
+    ...(changes.length > 0 && { changedFiles: changes.slice(0, MOST_CHANGES), changedFileCount: changes.length }),
   };
   return { code, contents, uploads: { [code.object]: archive, ...(gitObject && { [gitObject]: gitData }) } };
 }

@@ -73,7 +73,8 @@ export async function withPlaces(context: Context, options: Options): Promise<Pl
 export type EarlierTry = Pick<GuestInput, "code" | "pinnedInputs">;
 
 export interface Resolving extends Partial<Pick<Settings, "origins">> {
-  earlier?: EarlierTry;
+  /** A rerun has no `code` here if it was given other code. */
+  earlier?: Partial<EarlierTry>;
   /** For a first try that was submitted earlier. The submitter has checked its sources, which the runner may not read. */
   frozen?: EarlierTry;
 }
@@ -89,7 +90,7 @@ export async function resolveRequest(
   const resuming = await withEarlierAttempts(context, lane, given);
   const secrets = readSecrets(secretNames(resuming), context);
   refuseExposed(secrets, resuming);
-  const code = earlier ? { code: earlier.code } : await resolveCode(context, resuming, secrets);
+  const code = earlier?.code ? { code: earlier.code } : await resolveCode(context, resuming, secrets);
   const inputs = await pinInputs(context, resuming, earlier?.pinnedInputs, { checksEarlier: !frozen });
   const options = withDiskFor(context, resuming, inputs.pinnedInputs, "bootDiskGb" in origins);
   const request = { lane, options, ...code, ...inputs };

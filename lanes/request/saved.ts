@@ -3,7 +3,7 @@ import { COMPLETION_SENTINEL, OBJECT_NAMES } from "../../startup/contract/consta
 import type { LaneError } from "../../util/errors";
 import type { Context } from "../context";
 import { laneError } from "../errors";
-import { laneFlags, stackName, type LaneId } from "../names";
+import { laneWord, stackName, type LaneId } from "../names";
 import { RECORD, type AttemptKey } from "../record/objects";
 import { nodeCountOf } from "../record/schemas";
 import { observeOne } from "../state/observe";
@@ -77,7 +77,7 @@ export const hasEnded = async (context: Context, lane: LaneId, attemptId: string
   isFinal(classify(await observeOne(context, lane, attemptId)));
 
 export const rescueCommand = (lane: LaneId, attemptId: string): string =>
-  `\`lanes rescue ${laneFlags(lane)} --attempt ${attemptId}\``;
+  `\`lanes rescue ${laneWord(lane)} --attempt ${attemptId}\``;
 
 export const nothingSaved = (lane: LaneId, attemptId: string, start = ""): LaneError =>
   laneError(

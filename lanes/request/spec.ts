@@ -8,6 +8,7 @@ import type { Context } from "../context";
 import { instanceName, newAttemptId, nodeNames, secretId, stackName } from "../names";
 import { RECORD } from "../record/objects";
 import type { Spec } from "../record/schemas";
+import { settingsToRecord } from "./recorded-settings";
 import type { LaunchRequest } from "./request";
 import { candidatesIn } from "./resume";
 import { commandOf, secretNames, variablesOf, workloadDigest } from "./workload";
@@ -106,6 +107,8 @@ export function newSpec(
       minRamGb: options.minRamGb ?? null,
       hydra: options.hydra ?? [],
     },
+    settings: settingsToRecord(options),
+    requestId: options.requestId ?? null,
     guest: guestInput(
       context,
       { ...request, options: { ...options, maxRunDuration: rung.maxRunSeconds } },

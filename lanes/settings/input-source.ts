@@ -9,11 +9,11 @@ export type InputSource =
   | { kind: "lane"; stack: string; attempt: string };
 
 export const SOURCE_RULE =
-  "gs://BUCKET/PREFIX, hf://[datasets/]OWNER/NAME[@REVISION], a local path that starts with . or /, or LANE/ATTEMPT such as issue-7-gpu/last";
+  "gs://BUCKET/PREFIX, hf://[datasets/]OWNER/NAME[@REVISION], a local path that starts with . or /, or LANE/ATTEMPT such as 7-gpu/last";
 
 const BUCKET = /^gs:\/\/([a-z0-9][-a-z0-9_.]{1,220}[a-z0-9])(?:\/([^\r\n]*))?$/;
 const HUB = /^hf:\/\/((?:datasets\/|(?!datasets\/))\w[\w.-]*\/\w[\w.-]*)\/?(?:@(\w\S*))?$/;
-const LANE = /^(issue-[a-z0-9-]+)\/(att-[a-z0-9-]+|last)$/;
+const LANE = /^(issue-[a-z0-9-]+|\d+(?:-[a-z0-9-]+)?)\/(att-[a-z0-9-]+|last)$/;
 /** Most shells leave a `~` after `NAME=` as it is. */
 const LOCAL = /^([./]|~(\/|$))/;
 
@@ -26,7 +26,7 @@ export function parseSource(text: string): InputSource | undefined {
   const [, repo, revision = "main"] = HUB.exec(text) ?? [];
   if (repo) return { kind: "hub", repo, revision };
   const [, stack, attempt] = LANE.exec(text) ?? [];
-  if (stack && attempt) return { kind: "lane", stack, attempt };
+  if (stack && attempt) return { kind: "lane", stack: stack.replace(/^(?=\d)/, "issue-"), attempt };
   return isLocalSource(text) ? { kind: "local", path: text } : undefined;
 }
 

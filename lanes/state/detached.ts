@@ -1,5 +1,5 @@
 // A lane that the runner has been given. Before its first attempt and between two, no attempt's verdict is the lane's.
-import { laneFlags, stackName, type LaneId } from "../names";
+import { laneWord, stackName, type LaneId } from "../names";
 import { isRetried } from "../reasons";
 import type { Detached, Lease } from "../record/schemas";
 import type { LaneView } from "./observe";
@@ -43,7 +43,7 @@ export function describeWait(lane: LaneId, view: DetachedView): string {
     view.current && detachedState(view) === "retrying"
       ? `${view.current.attemptId} ended as ${classify(view.current).reason}, and the runner will retry it`
       : `The runner will launch it${ofPlan}${after}`;
-  return `${next}. No workload is running. \`lanes cancel ${laneFlags(lane)}\` ends it.`;
+  return `${next}. No workload is running. \`lanes cancel ${laneWord(lane)}\` ends it.`;
 }
 
 /** In the fields of an attempt's summary. Nothing for a lane that has no refusal. */

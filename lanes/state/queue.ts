@@ -1,6 +1,6 @@
 // A lane whose launch waits, for capacity or for the runner. It has no attempt between two tries, so none shows that.
 import { isoTime } from "../../util/clock";
-import { laneFlags, stackName, type LaneId } from "../names";
+import { laneWord, stackName, type LaneId } from "../names";
 import type { QueuedLaunch } from "../record/schemas";
 import { describeWait, waitsForRunner, type DetachedView } from "./detached";
 import { vmsOf } from "./nodes";
@@ -41,7 +41,7 @@ export function summarizeQueued(lane: LaneId, { owner, machineType, since }: Wai
     reason: null,
     note:
       waitsFor(view) === "capacity"
-        ? `A launch waits for capacity, and nothing bills yet. \`lanes cancel ${laneFlags(lane)}\` ends it.`
+        ? `A launch waits for capacity, and nothing bills yet. \`lanes cancel ${laneWord(lane)}\` ends it.`
         : describeWait(lane, view),
     phase: "queued",
     current_phase: "pending",

@@ -8,10 +8,11 @@ import type { Warning } from "../../util/warnings";
 import { describeMachines } from "../capacity/machines";
 import { roundUsd } from "../capacity/prices";
 import type { Context } from "../context";
-import { laneFlags, snapshotName, stackName, type LaneId } from "../names";
+import { laneWord, snapshotName, stackName, type LaneId } from "../names";
 import { isRetried } from "../reasons";
 import { nodeFolder, recordUrl } from "../record/objects";
 import { keptDiskOf, type KeptDisk } from "./kept-disk";
+import { metricsOf } from "./metrics";
 import { nodesOf } from "./nodes";
 import { latestStatus, placeOf, type Observation } from "./observe";
 import { phaseName } from "./phase-name";
@@ -54,7 +55,7 @@ export function billingNote(
 ): string {
   const price = vm.hourly_usd ? `up to $${vm.hourly_usd.toFixed(2)} an hour` : "a price that is not known";
   const runs = `${stackName(lane)} STILL RUNS on ${describeMachines(vm.machine_type, vm.node_count)}, at ${price}, until it ends or ${vm.deadline}`;
-  return `${runs}. To stop it, run \`lanes cancel ${laneFlags(lane)}\`.`;
+  return `${runs}. To stop it, run \`lanes cancel ${laneWord(lane)}\`.`;
 }
 
 export function describeCode(code: Code): string {
@@ -135,18 +136,18 @@ const damageWarnings = ({ damaged = [], attemptId }: Observation): Warning[] =>
   damaged.map((name) => ({ code: "record_damaged", note: `${name} of ${attemptId} is damaged or of a newer format.` }));
 
 function advice(seen: Observation, verdict: Verdict, keptDisk: KeptDisk | null): string {
-  const flags = laneFlags(seen.lane);
+  const word = laneWord(seen.lane);
   const lines = [verdict.note];
   if (verdict.ending?.persist === "skipped_no_token")
     lines.push("THE VM HAD NO CREDENTIALS, so nothing could be saved; check the setting serviceAccount.");
   if (keptDisk)
     lines.push(
-      `NOT ALL EVIDENCE IS SAVED. The ${keptDisk.kind} is kept until ${keptDisk.expires_at}; run \`lanes rescue ${flags} --attempt ${seen.attemptId}\`.`,
+      `NOT ALL EVIDENCE IS SAVED. The ${keptDisk.kind} is kept until ${keptDisk.expires_at}; run \`lanes rescue ${word} --attempt ${seen.attemptId}\`.`,
     );
   else if (hasUnsavedEvidence(verdict)) lines.push("NOT ALL EVIDENCE IS SAVED, and no disk is left.");
   if (verdict.ending?.hub && verdict.ending.hub !== "ok")
     lines.push(`The copy to the Hub is incomplete (${verdict.ending.hub}).`);
-  if (verdict.status === "gate" && !seen.teardown) lines.push(`Run \`lanes park ${flags}\`.`);
+  if (verdict.status === "gate" && !seen.teardown) lines.push(`Run \`lanes park ${word}\`.`);
   if (isRetried(verdict.reason) && latestStatus(seen)?.workloadStartedAt)
     lines.push(`To go on from what it saved, launch with --resume-from ${seen.attemptId}.`);
   const held =
@@ -158,8 +159,8 @@ function advice(seen: Observation, verdict: Verdict, keptDisk: KeptDisk | null):
     lines.push(
       `A CHECKPOINT IS NOT BEING COPIED, because ${held} is always open or changing. Move it, or --exclude it.`,
     );
-  if (verdict.incomplete && seen.instance) lines.push(`Its VMs may still bill. Run \`lanes cancel ${flags}\`.`);
-  if (verdict.failedNode) lines.push(`Its log is in \`lanes logs ${flags} --node ${verdict.failedNode}\`.`);
+  if (verdict.incomplete && seen.instance) lines.push(`Its VMs may still bill. Run \`lanes cancel ${word}\`.`);
+  if (verdict.failedNode) lines.push(`Its log is in \`lanes logs ${word} --node ${verdict.failedNode}\`.`);
   lines.push(...sentinelErrorsOf(seen).map(({ name, problem }) => `The sentinel ${name} is not valid: ${problem}.`));
   return lines.filter(Boolean).join(" ");
 }
@@ -198,6 +199,7 @@ export function summarize(bucket: string, seen: Observation, snapshots: Snapshot
       files_done: filesDone,
       size_only_files: sizeOnlyFiles,
     })),
+    metrics: metricsOf(seen),
     exit_code: verdict.ending?.exitCode ?? null,
     gate: verdict.status === "gate" ? (verdict.ending?.gate ?? null) : null,
     sentinels: sentinelsOf(seen, maxSentinels),

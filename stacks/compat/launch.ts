@@ -52,7 +52,7 @@ export async function withDispatcherFlags<Result extends object>(
   const early: Warning[] = [];
   const noting = warningOnce(session, early);
   warnOfFlags(noting, flags, describe);
-  const adapted = isOn(session.options) ? withDispatcherDefaults(noting, lane) : noting;
+  const adapted = isOn(session.options) && !session.rerunOf ? withDispatcherDefaults(noting, lane) : noting;
   if (flags.strictWorkloadCmdEnv) refuseUnsetVariables(adapted, adapted.options);
   const result: Result & { warnings?: Warning[]; reason?: unknown } = await work({
     ...adapted,

@@ -6,9 +6,39 @@ import { nodesOf } from "../../lanes/state/nodes";
 import { groupBy } from "../../util/group-by";
 import type { Session } from "../session";
 import { Scan, type AttemptFilter } from "./scan";
-import { spendingOf, type LaneSpending, type Spending } from "./spending";
+import { leftOutAttempts, spendingOf, type AttemptSpending, type LaneSpending, type Spending } from "./spending";
 
-export type CostResult = ReturnType<typeof costReport>;
+export const COST_KEYS = ["owner", "issue", "intent"] as const;
+export type CostKey = (typeof COST_KEYS)[number];
+
+export interface CostGroup {
+  /** Null for what no readable record says. */
+  key: string | number | null;
+  attempts: number;
+  usd: ReturnType<typeof sumCosts>;
+  left_out: LeftOut[];
+}
+
+export type CostResult = ReturnType<typeof costReport> & { by?: CostKey; groups?: CostGroup[] };
+
+/** The dearest first. */
+function groupsOf({ lanes }: Spending, by: CostKey): CostGroup[] {
+  const keyOf = ({ lane, seen }: AttemptSpending): CostGroup["key"] =>
+    by === "issue" ? lane.issue : (seen?.spec?.[by] ?? null);
+  return [
+    ...groupBy(
+      lanes.flatMap(({ attempts }) => attempts),
+      keyOf,
+    ),
+  ]
+    .map(([key, attempts]) => ({
+      key,
+      attempts: attempts.length,
+      usd: sumCosts(attempts.map(({ cost }) => cost)),
+      left_out: leftOutAttempts(attempts),
+    }))
+    .sort((a, b) => b.usd.total - a.usd.total);
+}
 
 const totalOf = (lanes: LaneSpending[]): { usd: ReturnType<typeof sumCosts>; left_out: LeftOut[] } => ({
   usd: sumCosts(lanes.flatMap(({ attempts }) => attempts.map(({ cost }) => cost))),
@@ -67,17 +97,15 @@ function costReport(spending: Spending, prices: Prices | undefined) {
   };
 }
 
-export async function cost(session: Session, filter: AttemptFilter): Promise<CostResult> {
+export async function cost(session: Session, filter: AttemptFilter, by?: CostKey): Promise<CostResult> {
   const { options } = session;
-  const report = costReport(
-    spendingOf(await new Scan(session).allAttempts(filter), options, filter.since),
-    options.prices,
-  );
+  const spending = spendingOf(await new Scan(session).allAttempts(filter), options, filter.since);
+  const report = costReport(spending, options.prices);
   if (report.unpriced.length > 0)
     session.warn(
       `The totals leave out ${report.unpriced.join(", ")}, for lack of a price. Add it to the setting prices.`,
     );
   const unreadable = report.left_out.filter(({ reason }) => reason === "unreadable");
   for (const note of describeLeftOut("The total", unreadable)) session.warn(note);
-  return report;
+  return by ? { ...report, by, groups: groupsOf(spending, by) } : report;
 }

@@ -27,6 +27,11 @@ export interface FetchOptions {
   code?: boolean;
 }
 
+interface Fetching extends FetchOptions {
+  /** Takes the globs of `only` that match nothing. Without it, those are refused. */
+  onUnmatched?: (globs: string[]) => void;
+}
+
 export type FetchResult = {
   ok: boolean;
   issue: number;
@@ -117,7 +122,7 @@ async function fill(
   session: Session,
   found: Found,
   { folder, transfer, selection }: { folder: FetchFolder; transfer: Transfer; selection: Selection },
-  options: FetchOptions,
+  options: Fetching,
 ): Promise<Missing[]> {
   const { target, attemptId, seen, summary } = found;
   const parts = await Promise.all(
@@ -126,7 +131,9 @@ async function fill(
   const listings = parts.flatMap(({ main, spare }) => (spare ? [main, spare] : main));
   const code = options.code && seen ? await listCode(session, seen, folder, transfer) : undefined;
   const isLive = summary?.final === false;
-  selection.check([...listings, ...(code ? [code] : [])], isLive ? "The lane has not ended, so more may come." : "");
+  const offered = [...listings, ...(code ? [code] : [])];
+  if (options.onUnmatched) options.onUnmatched(selection.unmatchedIn(offered).map(({ given }) => given));
+  else selection.check(offered, isLive ? "The lane has not ended, so more may come." : "");
   const snapshotAt = Math.max(...parts.map((part) => part.snapshotAt ?? 0)) || null;
   const holds = { code: code !== undefined, node: target.node ?? 0, nodes: parts.length > 1 };
   claimFolder(session, folder.path, { attemptId, snapshotAt, ...holds });
@@ -180,12 +187,7 @@ function openFolder(path: string): FetchFolder {
   }
 }
 
-export const fetchRecord = (
-  outer: Session,
-  target: Target,
-  to: string,
-  options: FetchOptions = {},
-): Promise<FetchResult> =>
+export const fetchRecord = (outer: Session, target: Target, to: string, options: Fetching = {}): Promise<FetchResult> =>
   withWarnings(outer, async (session) => {
     const selection = new Selection([options.only ?? []].flat());
     const found = await find(session, target, options);

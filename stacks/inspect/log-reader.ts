@@ -6,7 +6,7 @@ import { recordPath } from "../../lanes/record/objects";
 import { latestStatus, type Observation } from "../../lanes/state/observe";
 import { LOG_OFFSET_DIGITS, OBJECT_NAMES } from "../../startup/contract/constants";
 import { mapAhead } from "../../util/map-ahead";
-import { lastBytes, type Tail } from "./log-tail";
+import type { Tail } from "./log-tail";
 
 export type Sink = (bytes: Buffer) => Promise<void>;
 
@@ -34,42 +34,72 @@ const endOf = ({ offset, size }: LogObject): number => offset + size;
 const gapError = (from: number, to: number): CloudError =>
   new CloudError(`The record lacks bytes ${from} to ${to - 1} of the log. The whole log is saved when the lane ends`);
 
+/** The objects of each of a node's two logs: the whole one, and the folder of its chunks. */
+export const LOGS = {
+  workload: { whole: OBJECT_NAMES.workloadLog, chunks: OBJECT_NAMES.logChunks },
+  setup: { whole: OBJECT_NAMES.setupLog, chunks: OBJECT_NAMES.setupChunks },
+};
+export type LogName = keyof typeof LOGS;
+
+/** How far a reader has got. Another can go on from there. */
+export interface LogCursor {
+  position: number;
+  /** Where the last chunk that was read begins. A guest of 0.1.0 may replace a chunk by a longer one. */
+  lastChunk: number;
+}
+
+export interface LogChoice {
+  log?: LogName;
+  /** The log begins where this does at the first read. */
+  tail?: Tail;
+  cursor?: LogCursor;
+  /** One read ends once it has given this much. */
+  mostBytes?: number;
+}
+
 /** Gives each byte to the sink once, and in order. After a failure, the next read goes on where that one stopped. */
 export class LogReader {
-  private position = 0;
-  /** Where the last chunk that was read begins. A guest of 0.1.0 may replace a chunk by a longer one. */
-  private lastChunk = 0;
+  private position: number;
+  private lastChunk: number;
+  private tail?: Tail;
+  private readonly log: LogName;
+  private readonly mostBytes: number;
   private readonly bucket: Bucket;
 
-  /** With a `tail`, the log begins where that does at the first read. */
   constructor(
     context: Context,
     private readonly seen: Observation,
     private readonly sink: Sink,
-    private tail?: Tail,
+    { log = "workload", tail, cursor = { position: 0, lastChunk: 0 }, mostBytes = Infinity }: LogChoice = {},
   ) {
-    this.bucket = context.cloud.bucket;
+    [this.bucket, this.log, this.tail, this.mostBytes] = [context.cloud.bucket, log, tail, mostBytes];
+    ({ position: this.position, lastChunk: this.lastChunk } = cursor);
   }
 
-  /** False if the record has no such log. */
-  async readWhole(name: string): Promise<boolean> {
-    const stored = await this.bucket.stat(recordPath(this.seen, name));
-    if (!stored) return false;
+  get cursor(): LogCursor {
+    return { position: this.position, lastChunk: this.lastChunk };
+  }
+
+  /** Reads what is new. True if the log is whole, and has been read to its end. */
+  async read(): Promise<boolean> {
+    const stored = await this.bucket.stat(recordPath(this.seen, LOGS[this.log].whole));
+    if (!stored) return this.readChunks().then(() => false);
     const whole = { ...stored, offset: 0 };
     await this.copy(this.tail ? await this.seek(this.tail, [whole], 0) : this.piecesOf([whole]));
-    return true;
+    return this.position >= stored.size;
   }
 
   async readChunks(): Promise<void> {
     if (!this.tail) return this.copy(this.piecesOf(this.chunks(this.lastChunk)));
-    // A status of format 1 does not say how far the log has got, so all its chunks are listed.
-    const from = Math.max(0, (latestStatus(this.seen)?.lastLogChunk ?? 0) - this.tail.likelyBytes);
+    // Only a status of format 2 says how far a log has got, and only the workload's. Otherwise all chunks are listed.
+    const newest = this.log === "workload" ? (latestStatus(this.seen)?.lastLogChunk ?? 0) : 0;
+    const from = Math.max(0, newest - this.tail.likelyBytes);
     await this.copy(await this.seek(this.tail, await this.listChunks(from), from));
   }
 
   /** The chunks that begin in that part of the log. */
   private async *chunks(from: number, to?: number): AsyncGenerator<LogObject> {
-    const folder = recordPath(this.seen, OBJECT_NAMES.logChunks);
+    const folder = recordPath(this.seen, LOGS[this.log].chunks);
     const nameAt = (offset: number): string => folder + String(offset).padStart(LOG_OFFSET_DIGITS, "0");
     const range = { startOffset: nameAt(from), endOffset: to === undefined ? undefined : nameAt(to) };
     for await (const page of this.bucket.listPages(folder, range))
@@ -85,9 +115,11 @@ export class LogReader {
   /** What the objects hold that has not been read yet. */
   private async *piecesOf(objects: AsyncIterable<LogObject> | LogObject[]): AsyncGenerator<Piece> {
     let from = this.position;
+    const limit = from + this.mostBytes;
     for await (const object of objects) {
       if (object.offset > from) throw gapError(from, object.offset);
       while (from < endOf(object)) {
+        if (from >= limit) return;
         const to = Math.min(from + PIECE_BYTES, endOf(object));
         yield { object, from, to };
         from = to;
@@ -95,7 +127,7 @@ export class LogReader {
     }
   }
 
-  private async read({ object, from, to, body }: Piece): Promise<Required<Piece>> {
+  private async readPiece({ object, from, to, body }: Piece): Promise<Required<Piece>> {
     body ??= (await this.bucket.read(object.name, `${from - object.offset}-${to - object.offset - 1}`))?.body;
     if (body?.length !== to - from) throw new CloudError(`${object.name} has gone from the record, or has changed`);
     return { object, from, to, body };
@@ -106,7 +138,7 @@ export class LogReader {
    * taken for the network's.
    */
   private async copy(pieces: AsyncIterable<Piece> | Piece[]): Promise<void> {
-    for await (const { object, from, to, body } of mapAhead(pieces, PARALLEL_READS, (piece) => this.read(piece))) {
+    for await (const { object, from, to, body } of mapAhead(pieces, PARALLEL_READS, (piece) => this.readPiece(piece))) {
       if (to > this.position) await this.sink(body.subarray(this.position - from));
       this.position = to;
       this.lastChunk = object.offset;
@@ -136,7 +168,7 @@ export class LogReader {
       await listEarlier();
       const pieces = takeLast(objects, cursor, step);
       if (pieces.length === 0) throw gapError(objects.length > 0 ? endOf(objects.at(-1) as LogObject) : 0, cursor);
-      for await (const piece of mapAhead(pieces, PARALLEL_READS, (each) => this.read(each))) {
+      for await (const piece of mapAhead(pieces, PARALLEL_READS, (each) => this.readPiece(each))) {
         found.push(end - piece.from <= KEPT_BYTES ? piece : { ...piece, body: undefined });
         cursor = piece.from;
         start = startIn(piece.body, cursor) ?? (cursor === 0 ? 0 : undefined);
@@ -159,12 +191,4 @@ function takeLast(objects: LogObject[], to: number, bytes: number): Piece[] {
     to = Math.min(from, to);
   }
   return pieces;
-}
-
-/** The last `bytes` of the workload's log. */
-export async function readLogEnd(context: Context, seen: Observation, bytes: number): Promise<Buffer> {
-  const pieces: Buffer[] = [];
-  const reader = new LogReader(context, seen, (piece) => Promise.resolve(void pieces.push(piece)), lastBytes(bytes));
-  if (!(await reader.readWhole(OBJECT_NAMES.workloadLog))) await reader.readChunks();
-  return Buffer.concat(pieces);
 }

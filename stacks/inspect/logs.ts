@@ -3,7 +3,6 @@ import { canRenewLogin } from "../../cloud/identity";
 import type { Context } from "../../lanes/context";
 import { latestStatus, observeOne, type Observation } from "../../lanes/state/observe";
 import { classify, classifyNodes, isFinal, type Verdict } from "../../lanes/state/verdict";
-import { OBJECT_NAMES } from "../../startup/contract/constants";
 import { Deadline, pollUntil } from "../../util/waiting";
 import { chooseNode, observeTarget, type Target } from "../target";
 import { LogReader, type Sink } from "./log-reader";
@@ -19,12 +18,14 @@ export interface LogOptions {
   setup: boolean;
   /** Begins with that many of the last lines. */
   tail?: number;
+  /** The setup's output first, and then the workload's. */
+  withSetup?: boolean;
 }
 
 export async function logs(
   context: Context,
   target: Target,
-  { follow, setup, tail }: LogOptions,
+  { follow, setup, tail, withSetup }: LogOptions,
   sink: Sink,
 ): Promise<void> {
   const attempt = await observeTarget(context, target);
@@ -38,7 +39,14 @@ export async function logs(
   // A pager may hold a piece for hours, and that is no outage.
   const write: Sink = (bytes) => sink(bytes).then(() => outage.reset(OUTAGE_SECONDS));
   const end = tail === undefined ? undefined : lastLines(tail, latestStatus(seen)?.logTail);
-  const reader = new LogReader(context, seen, write, end);
+  let before = withSetup ? new LogReader(context, seen, write, { log: "setup" }) : undefined;
+  // The guest pushes all of the setup's output before any of the workload's, so one more read of it leaves no gap.
+  const afterSetup: Sink = async (bytes) => {
+    await before?.read();
+    before = undefined;
+    await write(bytes);
+  };
+  const reader = new LogReader(context, seen, afterSetup, { log: setup ? "setup" : "workload", tail: end });
   let isFirst = true;
   let loginWait: Deadline | undefined;
   const read = async (): Promise<{ isWhole: boolean } | undefined> => {
@@ -48,8 +56,8 @@ export async function logs(
         [seen, verdict] = [chooseNode(all, target.node), verdictOn(all)];
       }
       isFirst = false;
-      const isWhole = await reader.readWhole(setup ? OBJECT_NAMES.setupLog : OBJECT_NAMES.workloadLog);
-      if (!isWhole && !setup) await reader.readChunks();
+      await before?.read();
+      const isWhole = await reader.read();
       outage.reset(OUTAGE_SECONDS);
       if (loginWait) context.say("The login works again.");
       loginWait = undefined;
@@ -75,12 +83,10 @@ export async function logs(
     signal: context.signal,
   });
   if (last?.isWhole) return;
-  if (setup)
-    context.say(
-      "There is no setup log. It is saved when the lane ends, if there was any setup; until then poll shows its tail.",
-    );
-  else if (verdict.ending?.workloadStarted === false)
-    context.warn("The workload never began. See `lanes logs --setup`.");
-  else if (isFinal(verdict))
+  if (setup) {
+    if (reader.cursor.position === 0) context.say("There is no output of setup in the record.");
+  } else if (verdict.ending?.workloadStarted === false) {
+    if (!withSetup) context.warn("The workload never began. See `lanes logs --setup`.");
+  } else if (isFinal(verdict))
     context.warn("The whole log was not saved. This is what was pushed while it ran; `lanes fetch` may have its tail.");
 }

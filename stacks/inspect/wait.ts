@@ -1,11 +1,12 @@
 import { canRenewLogin } from "../../cloud/identity";
 import { interruptedError, laneError, waitingForLogin } from "../../lanes/errors";
-import { attemptTime, laneFlags, type LaneId } from "../../lanes/names";
+import { attemptTime, laneWord, type LaneId } from "../../lanes/names";
 import { billingNote } from "../../lanes/state/summary";
 import { OBJECT_NAMES } from "../../startup/contract/constants";
 import { epochSeconds, parseTime } from "../../util/clock";
 import { formatDuration } from "../../util/duration";
 import type { LaneError } from "../../util/errors";
+import { plainText } from "../../util/terminal-text";
 import { backoff, Deadline, ignoreAbort, pollUntil } from "../../util/waiting";
 import { warningOnce } from "../../util/warnings";
 import { UNKNOWN_FIELDS } from "../compat/fields";
@@ -50,7 +51,7 @@ function interruption(lane: LaneId, last: Running | undefined): LaneError {
   if (!last) return interruptedError("The lane was not touched, and may be billing.");
   const { attempt_id, instance_name, machine_type, hourly_usd, deadline } = last;
   const note = last.queued_since
-    ? `Its launch still waits${last.detached ? ", and the runner goes on with it" : " for capacity"}. To end it, run \`lanes cancel ${laneFlags(lane)}\`.`
+    ? `Its launch still waits${last.detached ? ", and the runner goes on with it" : " for capacity"}. To end it, run \`lanes cancel ${laneWord(lane)}\`.`
     : billingNote(lane, last);
   return interruptedError(note, { attempt_id, instance_name, machine_type, hourly_usd, deadline });
 }
@@ -94,8 +95,8 @@ export async function wait(
       );
     const progress = describeProgress(result);
     context.progress?.(
-      `${progress}\n${String(result.log_tail_excerpt)
-        .split(/[\r\n]/)
+      `${progress}\n${plainText(result.log_tail_excerpt ?? "")
+        .split("\n")
         .at(-1)}`,
     );
     if (progress !== lastSaid) context.say(progress);

@@ -41,8 +41,9 @@ function sourcesOf({ options, origins }: Session): OptionSource[] {
 async function describeLaunch(session: Session, lane: LaneId) {
   checkOptions(session, lane, session.options);
   warnOfIgnored(session, session);
-  await checkRequirementsAhead(session, session.options);
-  const { pinnedInputs } = await withScratch(() => pinInputs(session, session.options));
+  const { rerunOf } = session;
+  if (!rerunOf?.code) await checkRequirementsAhead(session, session.options);
+  const { pinnedInputs } = await withScratch(() => pinInputs(session, session.options, rerunOf?.pinnedInputs));
   const options = withDiskFor(session, session.options, pinnedInputs, "bootDiskGb" in session.origins);
   const ladder = buildLadder(await withPlaces(session, options)).map((rung) => ({
     machine_type: rung.machine.machineType,

@@ -4,7 +4,7 @@ import { buildLadder, type Rung } from "../../lanes/capacity/ladder";
 import { despiteInterruption } from "../../lanes/context";
 import { asLaneError, interruptedError, laneError, waitingForLogin } from "../../lanes/errors";
 import { refuseIfCancelled } from "../../lanes/lifecycle/cancellation";
-import { laneFlags, regionOf } from "../../lanes/names";
+import { laneWord, regionOf } from "../../lanes/names";
 import { changeLease } from "../../lanes/record/lease";
 import type { QueuedLaunch } from "../../lanes/record/schemas";
 import type { LaunchRequest } from "../../lanes/request/request";
@@ -197,7 +197,7 @@ export class LadderWalk {
         detail: "This workload died in boot twice in a row on such a machine.",
       });
     if (looping.length < ladder.length) return ladder.filter((rung) => !looping.includes(rung));
-    const advice = `See \`lanes logs --setup ${laneFlags(this.request.lane)}\`. Change the code or the setup, or pass --retry-boot-loop.`;
+    const advice = `See \`lanes logs ${laneWord(this.request.lane)} --setup\`. Change the code or the setup, or pass --retry-boot-loop.`;
     throw laneError(
       "boot_loop",
       `This workload has died twice in a row before it began, on every machine that fits. ${advice}`,

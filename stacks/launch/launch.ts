@@ -3,7 +3,7 @@ import { laneError } from "../../lanes/errors";
 import { readMarks, type Marks } from "../../lanes/lifecycle/cancellation";
 import { awaitDecision, savingSeconds } from "../../lanes/lifecycle/decision";
 import { rememberRequest } from "../../lanes/lifecycle/request-id";
-import { laneFlags, stackName, type LaneId } from "../../lanes/names";
+import { laneWord, stackName, type LaneId } from "../../lanes/names";
 import { RECORD } from "../../lanes/record/objects";
 import { warnOfIgnored, warnOfUnapplied } from "../../lanes/request/ignored";
 import { checkOptions, resolveRequest, uploadRequest, type EarlierTry } from "../../lanes/request/resolve";
@@ -43,7 +43,7 @@ export function marksBeforeLaunch(session: Session, lane: LaneId): Promise<Marks
 /** Otherwise whoever waits for the submitted workload would be given this one's verdict. */
 function refuseIfSubmitted(lane: LaneId, view: DetachedView): void {
   if (!waitsForRunner(view)) return;
-  const note = `Nothing was started: ${stackName(lane)} has been submitted to the runner. Use --lane-suffix to run beside it, or run \`lanes cancel ${laneFlags(lane)}\` first.`;
+  const note = `Nothing was started: ${stackName(lane)} has been submitted to the runner. Use --lane-suffix to run beside it, or run \`lanes cancel ${laneWord(lane)}\` first.`;
   throw laneError("lane_busy", note, { fields: { owner: view.detached?.owner } });
 }
 
@@ -62,7 +62,8 @@ async function launchOrReconnect(
   limitSeconds: number,
   asTry: TryContext,
 ): Promise<Omit<LaunchResult, "warnings">> {
-  const { earlier, frozen, resumesInterrupted = false, marks = await marksBeforeLaunch(session, lane) } = asTry;
+  const { frozen, resumesInterrupted = false, marks = await marksBeforeLaunch(session, lane) } = asTry;
+  const earlier = asTry.earlier ?? session.rerunOf;
   const asked = {
     ...(await resolveRequest(session, lane, session.options, { origins: session.origins, earlier, frozen })),
     runnerJob: session.runner?.job,

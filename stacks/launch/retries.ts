@@ -11,6 +11,7 @@ import type { Observation } from "../../lanes/state/observe";
 import { LaneError } from "../../util/errors";
 import { Deadline } from "../../util/waiting";
 import { warningOnce, type Warning } from "../../util/warnings";
+import { withOutput } from "../inspect/follow";
 import type { PollResult } from "../inspect/poll";
 import { wait } from "../inspect/wait";
 import { withOptions, type Session } from "../session";
@@ -114,7 +115,9 @@ async function tryUntilVerdict(
       done.workload_dispatched ||= launched.workload_dispatched;
       done.attempts = [...earlier.map((each) => each.attemptId), attemptId];
       if (timeout !== undefined) deadline ??= new Deadline(timeout);
-      const result = await wait(session, { lane, attemptId }, deadline?.left(), launched);
+      const result = await withOutput(session, { lane, attemptId }, (own) =>
+        wait(own, { lane, attemptId }, deadline?.left(), launched),
+      );
       if (!shouldRetry(result.reason, index, retries)) return { ...launched, ...result, ...done };
       const seen = await attemptForRequest(session, lane, tryId(requestId, earlier.length));
       if (seen) earlier.push(seen);

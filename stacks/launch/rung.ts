@@ -6,7 +6,7 @@ import { despiteInterruption } from "../../lanes/context";
 import { asLaneError, interruptedError, laneError } from "../../lanes/errors";
 import { cancelledError, isCancelled } from "../../lanes/lifecycle/cancellation";
 import { release } from "../../lanes/lifecycle/release";
-import { laneFlags } from "../../lanes/names";
+import { laneWord } from "../../lanes/names";
 import type { QueuedLaunch } from "../../lanes/record/schemas";
 import type { LaunchRequest } from "../../lanes/request/request";
 import { workloadDigest } from "../../lanes/request/workload";
@@ -200,7 +200,7 @@ export class RungLauncher {
   private async report({ attemptId, outcome }: { attemptId: string; outcome: LaunchOutcome }): Promise<LaunchSummary> {
     const { afterUpdate: session, request } = this;
     const seen = await observeOne(session, request.lane, attemptId).catch((cause: Error) => {
-      const advice = `Do not launch again; run \`lanes poll ${laneFlags(request.lane)}\`.`;
+      const advice = `Do not launch again; run \`lanes poll ${laneWord(request.lane)}\`.`;
       const fields = { attempt_id: attemptId, workload_dispatched: this.made.has(attemptId) };
       throw laneError(
         "launched_but_unread",

@@ -9,7 +9,7 @@ import { savingSeconds } from "../../lanes/lifecycle/decision";
 import { clearParts } from "../../lanes/lifecycle/parts";
 import { deleteVm, release, removeSecrets, stopVm } from "../../lanes/lifecycle/release";
 import { deleteSnapshots, snapshotNode } from "../../lanes/lifecycle/snapshot";
-import { attemptLabels, LABEL, laneFlags, rescueName, snapshotName, stackName } from "../../lanes/names";
+import { attemptLabels, LABEL, laneWord, rescueName, snapshotName, stackName } from "../../lanes/names";
 import type { Spec } from "../../lanes/record/schemas";
 import { readSecrets } from "../../lanes/request/secrets";
 import { readAttributes } from "../../lanes/state/attributes";
@@ -133,7 +133,7 @@ export async function rescue(session: Session, target: Target): Promise<RescueRe
   const { lane, attemptId, spec } = seen;
   const verdict = classify(seen);
   if (!isFinal(verdict))
-    throw laneError("lane_live", `${stackName(lane)} has not ended. Run \`lanes wait ${laneFlags(lane)}\`.`);
+    throw laneError("lane_live", `${stackName(lane)} has not ended. Run \`lanes wait ${laneWord(lane)}\`.`);
   if (!spec)
     throw laneError("nothing_to_rescue", `${attemptId} was not launched by Lanes, so its disk has to be read by hand.`);
   const saveSeconds = session.options.saveTimeout ?? DEFAULT_SAVE_SECONDS;

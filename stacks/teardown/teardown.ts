@@ -1,7 +1,7 @@
 // park, finalize and cancel: three sets of conditions in front of one teardown.
 import { laneError } from "../../lanes/errors";
 import { drain } from "../../lanes/lifecycle/release";
-import { laneFlags, stackName } from "../../lanes/names";
+import { laneWord, stackName } from "../../lanes/names";
 import { refusalOf } from "../../lanes/state/detached";
 import { observeLane } from "../../lanes/state/observe";
 import { sentinelsOf } from "../../lanes/state/sentinels";
@@ -25,7 +25,7 @@ export async function finalize(
   const isLaunching = current ? classify(current).stage === "pending" : false;
   if (!target.attemptId && (queuedLaunchOf(view) || isLaunching)) {
     if (skipConfirm) return cancel(session, target);
-    const advice = `Run \`lanes wait ${laneFlags(target.lane)}\`, or \`lanes cancel\`.`;
+    const advice = `Run \`lanes wait ${laneWord(target.lane)}\`, or \`lanes cancel\`.`;
     throw unverified("confirm_artifacts_failed", `${stackName(target.lane)} is being launched. ${advice}`, current);
   }
   // The runner gave up on it, so there is nothing to verify. Forcing the end of a live lane must also end its retries.
@@ -42,14 +42,14 @@ export async function finalize(
 
 export async function park(session: Session, target: TeardownTarget): Promise<TeardownResult> {
   const first = await observeTarget(session, target);
-  const flags = laneFlags(first.lane);
+  const word = laneWord(first.lane);
   const { stage } = classify(first);
   const mayBeAtGate =
     stage === "saving" || (stage === "live" && sentinelsOf(first).some((each) => each.blocks_pipeline));
   const seen = mayBeAtGate ? await drain(session, first, { ...session.options, request: "parked" }) : first;
   const verdict = classify(seen);
   if (verdict.status !== "gate") {
-    const advice = `Use \`lanes ${isFinal(verdict) ? "finalize" : "cancel"} ${flags}\` to end it.`;
+    const advice = `Use \`lanes ${isFinal(verdict) ? "finalize" : "cancel"} ${word}\` to end it.`;
     throw laneError(
       "not_at_gate",
       `${stackName(seen.lane)} is not at a blocking gate: its status is ${verdict.status}. ${advice}`,
@@ -60,7 +60,7 @@ export async function park(session: Session, target: TeardownTarget): Promise<Te
   if (!isSafe && seen.instance && !session.options.discardEvidence) {
     throw unverified(
       "sentinels_not_saved",
-      `the gate's sentinels are only on the disk. Run \`lanes rescue ${flags}\` first, or pass --discard-evidence.`,
+      `the gate's sentinels are only on the disk. Run \`lanes rescue ${word}\` first, or pass --discard-evidence.`,
       seen,
     );
   }

@@ -1,7 +1,7 @@
 // What `finalize` checks before it deletes anything.
 import type { StoredObject } from "../../cloud/storage";
 import { laneError } from "../../lanes/errors";
-import { laneFlags, stackName } from "../../lanes/names";
+import { laneWord, stackName } from "../../lanes/names";
 import type { Reason } from "../../lanes/reasons";
 import { nodeFolder, RECORD, recordPath } from "../../lanes/record/objects";
 import { nodesOf } from "../../lanes/state/nodes";
@@ -38,11 +38,11 @@ export async function verify(session: Session, seen: Observation): Promise<void>
   const { options } = session;
   const { lane } = seen;
   const verdict = classify(seen);
-  const flags = laneFlags(lane);
+  const word = laneWord(lane);
   if (!isFinal(verdict))
     throw unverified(
       "confirm_artifacts_failed",
-      `${stackName(lane)} has not ended. Run \`lanes wait ${flags}\`, or \`lanes cancel\`.`,
+      `${stackName(lane)} has not ended. Run \`lanes wait ${word}\`, or \`lanes cancel\`.`,
       seen,
     );
   const hasUnsavedDisk = classifyNodes(seen).some((node) => node.verdict.unsaved && node.seen.instance);
@@ -51,7 +51,7 @@ export async function verify(session: Session, seen: Observation): Promise<void>
       "Or pass --skip-confirm-artifacts to keep the disk as a snapshot, or --discard-evidence to give it up.";
     throw unverified(
       "upload_verification_failed",
-      `the disk holds evidence that is not saved. Run \`lanes rescue ${flags}\`. ${ways}`,
+      `the disk holds evidence that is not saved. Run \`lanes rescue ${word}\`. ${ways}`,
       seen,
     );
   }

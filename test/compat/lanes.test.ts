@@ -166,6 +166,17 @@ function finishedLane(test) {
     for (const folder of ["outputs", "outputs/resumed", "outputs/input"]) expectFinishedOutputs(next, folder);
   });
 
+  test("is shown, listed in its history, and run again from its record", async (user: Upgraded) => {
+    const { guest, workloadDigest } = readJson(join(user.fixture, "bucket/issue-2", latest(user), "spec.json"));
+    expect(await user.json("show 2")).to.deep.include({ status: "done", command: guest.command, metrics: {} });
+    const again = await user.json("rerun 2 --wait");
+    expect(again).to.deep.include({ status: "done", workload_dispatched: true, code: guest.code });
+    const { read } = await user.fetch("2", "again");
+    expect(JSON.parse(read("spec.json")).workloadDigest).to.equal(workloadDigest);
+    const { attempts } = await user.json("history 2");
+    expect(attempts.map(({ attempt_id }) => attempt_id)).to.deep.equal([again.attempt_id, latest(user)]);
+  });
+
   test("fetch and finalize notice a damaged pack, and plain pulumi destroy ends it", async (user: Upgraded) => {
     const packs = `issue-2/${latest(user)}/packs`;
     const [name] = readdirSync(join(user.fixture, "bucket", packs)).map((pack) => `${packs}/${pack}`);

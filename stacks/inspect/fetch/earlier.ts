@@ -15,7 +15,7 @@ const EARLIER = "earlier";
 const NODES_FOLDER = "nodes";
 /** All that a fetch puts at the top of its folder. Anything else there is the user's. */
 const RECORD_NAMES =
-  /^(outputs|external|checkpoint|worker_logs|sentinels|packs|renamed|unpushed\.bundle|(workload(_tail|_so_far)?|setup|(crash_)?persist_transcript)\.log|(spec|ack|status|sentinels|result|(hub_)?manifest|checkpoint|teardown|decision|(done|crash)_report)\.json)$/;
+  /^(outputs|external|checkpoint|worker_logs|sentinels|packs|renamed|unpushed\.bundle|(workload(_tail|_so_far)?|setup|(crash_)?persist_transcript)\.log|(spec|ack|status|sentinels|curves|result|(hub_)?manifest|checkpoint|teardown|decision|(done|crash)_report)\.json)$/;
 
 const attemptId = z.string().regex(ATTEMPT_ID);
 const markSchema = z.object({

@@ -15,6 +15,7 @@ import { readRange } from "./packs";
 /** Objects that are read through a manifest, the log reader or another node's listing, or not at all, and never by their own names. */
 const INTERNAL = [
   OBJECT_NAMES.logChunks,
+  OBJECT_NAMES.setupChunks,
   OBJECT_NAMES.checkpointFiles,
   OBJECT_NAMES.parts,
   OBJECT_NAMES.peers,
@@ -86,7 +87,7 @@ export async function listRecord(
   );
   const offerOther = (object: StoredObject): OfferedFile => {
     // A live guest may rewrite these between the listing and the download. Gzip has a checksum of its own.
-    const isRewritten = [RECORD.status, RECORD.sentinelList, RECORD.checkpoint].some(
+    const isRewritten = [RECORD.status, RECORD.sentinelList, RECORD.curves, RECORD.checkpoint].some(
       ({ path }) => object.name === path(seen),
     );
     return isRewritten || object.contentEncoding === "gzip"

@@ -66,15 +66,21 @@ export class Selection {
     return folders.filter(({ path }) => needed.has(path));
   }
 
-  /** A glob that matches nothing is probably a mistake, and a script must not go on as if it had its files. */
-  check(listings: Listing[], remark: string): void {
-    if (this.globs.length === 0) return;
-    const paths = listings.flatMap(({ files, links, folders }) => [...files, ...links, ...folders]).map((e) => e.path);
+  /** The globs that match nothing, not even a file that is named as missing. */
+  unmatchedIn(listings: Listing[]): Glob[] {
+    if (this.globs.length === 0) return [];
+    const paths = pathsIn(listings);
     const missing = listings.flatMap((listing) => listing.missing ?? []);
-    const idle = this.globs.find(
+    return this.globs.filter(
       (glob) => !paths.some((path) => glob.takes(path)) && !missing.some((entry) => concerns(glob, entry)),
     );
+  }
+
+  /** A glob that matches nothing is probably a mistake, and a script must not go on as if it had its files. */
+  check(listings: Listing[], remark: string): void {
+    const [idle] = this.unmatchedIn(listings);
     if (!idle) return;
+    const paths = pathsIn(listings);
     const tops = [...new Set(paths.map((path) => path.replace(/\/.*/s, "/")))].sort().slice(0, MOST_NAMES_SHOWN);
     const isCode = /^code(\/|$)/.test(idle.text) && !tops.includes("code/");
     const rule = `A glob is a path in the target folder, such as 'outputs/**/*.json', and that would hold ${tops.join(", ")}.`;
@@ -82,6 +88,9 @@ export class Selection {
     throw laneError("nothing_selected", `--only ${idle.given} matches nothing. ${advice} ${remark}`.trim());
   }
 }
+
+const pathsIn = (listings: Listing[]): string[] =>
+  listings.flatMap(({ files, links, folders }) => [...files, ...links, ...folders]).map(({ path }) => path);
 
 function concerns(glob: Glob, { path }: { path: string }): boolean {
   if (path === "*") return true;

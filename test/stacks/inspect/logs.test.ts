@@ -1,6 +1,7 @@
 import { spawnSync } from "node:child_process";
 import { expect } from "chai";
-import { LogReader, readLogEnd } from "../../../stacks/inspect/log-reader";
+import { readLogPiece } from "../../../stacks/dashboard/log";
+import { LogReader } from "../../../stacks/inspect/log-reader";
 import { lastLines } from "../../../stacks/inspect/log-tail";
 import { bootGuest } from "../../support/guest";
 import { scenario } from "../../support/scenario";
@@ -39,12 +40,17 @@ function recordOf(log: Buffer, chunkBytes: number | "whole", { knowsEnd = true }
   const open = (lines?: number, sample?: string) => {
     const pieces = [];
     const tail = lines === undefined ? undefined : lastLines(lines, sample);
-    const reader = new LogReader(context, seen, async (bytes) => void pieces.push(bytes), tail);
+    const reader = new LogReader(context, seen, async (bytes) => void pieces.push(bytes), { tail });
     const printed = () => Buffer.concat(pieces);
-    const read = async () => ((await reader.readWhole("workload.log")) || (await reader.readChunks()), printed());
+    const read = async () => (await reader.read(), printed());
     return { read, printed };
   };
-  return { objects, asked, open, lastBytes: (bytes) => readLogEnd(context, seen, bytes) };
+  return {
+    objects,
+    asked,
+    open,
+    lastBytes: async (mostBytes) => (await readLogPiece(context, seen, { log: "workload", mostBytes })).bytes,
+  };
 }
 
 const numbered = (count: number) => Buffer.from(Array.from({ length: count }, (_, n) => `${1e6 + n}\n`).join(""));

@@ -1,0 +1,67 @@
+// What a person does next about an attempt. `lanes show` and the dashboard give the same advice.
+import { isStopped } from "../../cloud/compute-resources";
+import { laneWord, parseStackName } from "../names";
+import { isRetried } from "../reasons";
+import type { PlanId } from "../record/objects";
+import type { GateDecision } from "../record/schemas";
+import type { Summary } from "./summary";
+
+export interface NextStep {
+  note: string;
+  commands: string[];
+  /** Whether money, evidence or other lanes depend on somebody doing it. */
+  needs_person: boolean;
+}
+
+export interface Circumstances {
+  /** False once the lane has been launched again. */
+  isLatest: boolean;
+  /** Set while its gate waits for a decision, with the plan that it holds up, if any. */
+  openGate?: { name: string; plan?: PlanId };
+  decision?: GateDecision;
+}
+
+export const gateCommands = (lane: string, plan: PlanId | undefined): string[] => {
+  const id = parseStackName(lane);
+  if (!plan) return [`lanes park ${laneWord(id)}`];
+  return ["approve", "reject"].map(
+    (verb) => `lanes plan ${verb} --issue ${plan.issue} --name ${plan.name} ${id.suffix}`,
+  );
+};
+
+export function nextStepOf(summary: Summary, { isLatest, openGate, decision }: Circumstances): NextStep {
+  const { lane, attempt_id, status, final, kept_disk, instance_status } = summary;
+  const word = laneWord(parseStackName(lane));
+  const exact = `${word} --attempt ${attempt_id}`;
+  const on = isLatest ? word : exact;
+  const step = (note: string, commands: string[], needs_person = false): NextStep => ({ note, commands, needs_person });
+  if (!final && status === "stalled")
+    return step(
+      `It has stalled (${summary.reason}), and still bills.`,
+      [`lanes logs ${on} --tail 50`, `lanes cancel ${on}`],
+      true,
+    );
+  if (!final) return step("It is still running.", [`lanes logs ${on} --follow`, `lanes cancel ${on}`]);
+  const end = `lanes ${status === "done" ? "finalize" : "cancel"} ${on}`;
+  if (instance_status && !isStopped(instance_status))
+    return step("Its work has ended, but its VM is still on, and bills.", [end], true);
+  if (kept_disk)
+    return step(
+      `Not all evidence is saved. Its ${kept_disk.kind} bills, and is kept until ${kept_disk.expires_at}.`,
+      [`lanes rescue ${exact}`],
+      true,
+    );
+  if (openGate)
+    return step(`It waits for a decision at the gate ${openGate.name}.`, gateCommands(lane, openGate.plan), true);
+  if (instance_status) return step("Its VM has stopped, and its disk still bills.", [end], true);
+  const fetch = `lanes fetch ${on} --to results/${word}`;
+  if (decision) return step(`Its gate was ${decision.decision} by ${decision.by}.`, [fetch]);
+  if (status !== "dead") return step("It has ended, and nothing bills.", [fetch]);
+  if (isRetried(summary.reason)) return step("The cloud ended it.", [`lanes rerun ${on} --resume-from last`]);
+  const which = summary.reason === "setup_failed" ? " --setup" : "";
+  const node = summary.failed_node ? ` --node ${summary.failed_node}` : "";
+  return step("It did not succeed, and nothing bills.", [
+    `lanes logs ${on}${which}${node} --tail 50`,
+    `lanes rerun ${on}`,
+  ]);
+}
