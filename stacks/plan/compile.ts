@@ -2,7 +2,7 @@
 import { dirname } from "node:path";
 import { z } from "zod";
 import { laneError } from "../../lanes/errors";
-import { laneId } from "../../lanes/names";
+import { laneId, suffixRoom } from "../../lanes/names";
 import type { PlanId } from "../../lanes/record/objects";
 import { checkOptions } from "../../lanes/request/resolve";
 import { parseSource } from "../../lanes/settings/input-source";
@@ -13,14 +13,14 @@ import { readYamlFile, withoutUnset, type YamlFile } from "../../util/files/yaml
 import type { Warning } from "../../util/warnings";
 import type { Session } from "../session";
 import type { Plan, PlanLane } from "./document";
+import { nameCells, type Cell } from "./lane-names";
 import { LANE_OPTION_KEYS, laneExtras, planHead } from "./schema";
 
-/** An entry of `lanes`, with one cell for each lane that it makes. */
-interface Group {
-  group: string;
+/** A lane before its options are parsed. The lanes of a matrix share all but `matrix`. */
+interface Draft extends Cell {
   values: Record<string, unknown>;
   needs: string[];
-  cells: { name: string; env: Record<string, string> }[];
+  gate?: boolean;
 }
 
 const MOST_LANES = 256;
@@ -73,60 +73,55 @@ class Compiler {
   }
 
   /** A matrix's values become variables, and so never pass through a shell. */
-  cells(group: string, matrix: Record<string, string[]>): Group["cells"] {
+  combinations(group: string, matrix: Record<string, string[]>): Cell["matrix"][] {
+    const keys = ["lanes", group, "matrix"];
     if (Object.keys(matrix).length > MOST_MATRIX_VARIABLES)
-      throw this.refuse(["lanes", group, "matrix"], `a matrix may have ${MOST_MATRIX_VARIABLES} variables at most.`);
-    if (Object.values(matrix).reduce((count, values) => count * values.length, 1) > MOST_LANES) {
-      throw this.refuse(["lanes", group, "matrix"], `a plan may have ${MOST_LANES} lanes at most.`);
-    }
-    const slug = (text: string): string =>
-      text
-        .toLowerCase()
-        .replace(/[^a-z0-9]+/g, "-")
-        .replace(/^-|-$/g, "");
-    return Object.entries(matrix).reduce(
-      (cells, [key, values]) =>
-        cells.flatMap(({ name, env }) =>
-          values.map((each) => ({ name: `${name}-${slug(each)}`, env: { ...env, [key]: each } })),
-        ),
-      [{ name: group, env: {} }],
+      throw this.refuse(keys, `a matrix may have ${MOST_MATRIX_VARIABLES} variables at most.`);
+    if (Object.values(matrix).reduce((count, values) => count * values.length, 1) > MOST_LANES)
+      throw this.refuse(keys, `a plan may have ${MOST_LANES} lanes at most.`);
+    return Object.entries(matrix).reduce<Cell["matrix"][]>(
+      (earlier, [key, values]) => {
+        const twice = values.find((each, index) => values.indexOf(each) < index);
+        if (twice !== undefined)
+          throw this.refuse([...keys, key], `${key} has the value ${JSON.stringify(twice)} twice.`);
+        return earlier.flatMap((others) => values.map((each) => ({ ...others, [key]: each })));
+      },
+      [{}],
     );
   }
 
   /** Names every lane before any option is parsed, so that a plan that is too large is refused at once. */
-  groups(given: Record<string, unknown>): Group[] {
-    const names = new Set<string>();
-    return Object.entries(given).map(([group, entry]) => {
+  drafts(issue: number, given: Record<string, unknown>): (Draft & { name: string })[] {
+    const drafts: Draft[] = [];
+    for (const [group, entry] of Object.entries(given)) {
       const keys = ["lanes", group];
-      const { needs, matrix, ...values } = this.present(withoutUnset({ entry }).entry, keys);
-      const extras = this.parse(z.object(laneExtras), { needs, matrix }, keys);
-      const cells = this.cells(group, extras.matrix ?? {});
-      for (const { name } of cells) {
-        if (names.has(name) || (name !== group && Object.hasOwn(given, name)))
-          throw this.refuse(keys, `the name ${name} would belong to two lanes. Rename one, or change a matrix value.`);
-        if (names.add(name).size > MOST_LANES) throw this.refuse(keys, `a plan may have ${MOST_LANES} lanes at most.`);
-      }
-      return { group, values, needs: [...new Set(extras.needs)], cells };
-    });
+      const { needs, matrix, gate, ...values } = this.present(withoutUnset({ entry }).entry, keys);
+      const extras = this.parse(z.object(laneExtras), { needs, matrix, gate }, keys);
+      const shared = { group, values, needs: [...new Set(extras.needs)], gate: extras.gate ?? false };
+      drafts.push(...this.combinations(group, extras.matrix ?? {}).map((each) => ({ ...shared, matrix: each })));
+      if (drafts.length > MOST_LANES) throw this.refuse(keys, `a plan may have ${MOST_LANES} lanes at most.`);
+    }
+    const named = nameCells(drafts, suffixRoom(this.session.namePrefix, issue));
+    const clash = named.find(({ name }, index) => named.findIndex((other) => other.name === name) < index);
+    if (clash)
+      throw this.refuse(["lanes", clash.group], `the name ${clash.name} would belong to two lanes. Rename one.`);
+    return named;
   }
 
-  lanesOf(issue: number, { group, values, needs, cells }: Group, defaults: Layer): PlanLane[] {
-    const keys = ["lanes", group];
+  laneOf(issue: number, { values, ...draft }: Draft & { name: string }, defaults: Layer): PlanLane {
+    const keys = ["lanes", draft.group];
     const folder = dirname(this.path);
-    return cells.map(({ name, env }) =>
-      this.at(keys, () => {
-        const layers = [
-          { values: { env }, folder, describe: () => `${this.file.locate(...keys, "matrix")}: matrix` },
-          this.layer(values, keys),
-          defaults,
-          layerOf(this.session, folder),
-        ];
-        const settings = resolveSettings(layers);
-        const lane = laneId(issue, name);
-        checkOptions(this.session, lane, settings.options);
-        return { name, group, lane, needs, settings, place: this.file.locate(...keys) };
-      }),
-    );
+    return this.at(keys, () => {
+      const settings = resolveSettings([
+        { values: { env: draft.matrix }, folder, describe: () => `${this.file.locate(...keys, "matrix")}: matrix` },
+        this.layer(values, keys),
+        defaults,
+        layerOf(this.session, folder),
+      ]);
+      const lane = laneId(issue, draft.name);
+      checkOptions(this.session, lane, settings.options);
+      return { ...draft, lane, settings, place: this.file.locate(...keys) };
+    });
   }
 
   /** Turns the names of matrices into those of their lanes, and puts each lane after its needs. */
@@ -190,7 +185,7 @@ export function compilePlan(session: Session, path: string): Plan {
   } = compiler.parse(z.strictObject({ ...planHead, defaults: mapping.default({}), lanes: mapping }), file.values, []);
   compiler.at(["issue"], () => laneId(head.issue));
   const shared = compiler.layer(compiler.present(defaults, ["defaults"]), ["defaults"]);
-  const lanes = compiler.groups(groups).flatMap((group) => compiler.lanesOf(head.issue, group, shared));
+  const lanes = compiler.drafts(head.issue, groups).map((draft) => compiler.laneOf(head.issue, draft, shared));
   if (lanes.length === 0) throw compiler.refuse(["lanes"], "the plan has no lanes.");
   const warnings = oneOffDefaults(shared);
   for (const { note, code } of warnings) session.warn(note, code);

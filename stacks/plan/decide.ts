@@ -11,13 +11,13 @@ import type { Session } from "../session";
 import { cancelIfInUse } from "../teardown/cancel";
 import type { Plan } from "./document";
 import { reportPlan, type PlanResult } from "./report";
-import { gateOf, PlanReader, type LaneState } from "./state";
+import { gateOf, PlanReader, type EndedTries, type LaneState } from "./state";
 
 /** It reaches the next lane as a variable. */
 const NOTE_LIMIT = 8_000;
 
-export async function planStatus(session: Session, plan: Plan): Promise<PlanResult> {
-  return reportPlan(plan, await new PlanReader(session, plan).readWithCancellation());
+export async function planStatus(session: Session, plan: Plan, ended?: EndedTries): Promise<PlanResult> {
+  return reportPlan(plan, await new PlanReader(session, plan, ended).readWithCancellation());
 }
 
 /** `name` may be a matrix's, for all its lanes that are at a gate. It may be left out when only one gate is open. */
@@ -51,7 +51,7 @@ export async function decideGate(
     if (!seen) continue;
     const wanted = {
       decision,
-      gate: gateOf(seen, verdict) ?? "",
+      gate: gateOf(planned, seen, verdict) ?? "",
       note,
       by,
       at: epochSeconds(),

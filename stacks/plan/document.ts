@@ -9,6 +9,10 @@ export interface PlanLane {
   group: string;
   lane: LaneId;
   needs: string[];
+  /** Its values of the matrix's variables. */
+  matrix?: Record<string, string>;
+  /** Whether it holds the lanes that need it for a decision, though it raises no gate itself. */
+  gate?: boolean;
   /** Its own, the plan's defaults and the project's, merged. */
   settings: Settings;
   /** Its file and line. */

@@ -1,7 +1,8 @@
 import { roundUsd } from "../../lanes/capacity/prices";
-import { laneFlags, stackName } from "../../lanes/names";
+import { laneWord, stackName } from "../../lanes/names";
 import { sumCosts } from "../../lanes/state/cost";
 import type { LeftOut } from "../../lanes/state/left-out";
+import { metricsOfTries, resumedTries } from "../../lanes/state/metrics";
 import { latestStatus } from "../../lanes/state/observe";
 import { phaseName } from "../../lanes/state/phase-name";
 import { sentinelsOf } from "../../lanes/state/sentinels";
@@ -33,7 +34,7 @@ function describeLane({ planned, state, tries, verdict, decision, settings }: La
   const status = last && latestStatus(last);
   const refusal = refusals?.get(planned.name);
   const rescue =
-    state === "unsaved" ? `Its outputs are not all saved. Run \`lanes rescue ${laneFlags(planned.lane)}\`.` : undefined;
+    state === "unsaved" ? `Its outputs are not all saved. Run \`lanes rescue ${laneWord(planned.lane)}\`.` : undefined;
   const spending = tries.map((seen) =>
     attemptSpending(planned.lane, { attemptId: seen.attemptId, reading: { found: seen } }, settings.options),
   );
@@ -43,6 +44,7 @@ function describeLane({ planned, state, tries, verdict, decision, settings }: La
     name: planned.name,
     lane: stackName(planned.lane),
     needs: planned.needs,
+    matrix: planned.matrix ?? {},
     state: refusal ? "refused" : state,
     attempt_id: last?.attemptId ?? null,
     attempts: tries.map(({ attemptId }) => attemptId),
@@ -50,8 +52,12 @@ function describeLane({ planned, state, tries, verdict, decision, settings }: La
     progress: status?.progress ?? null,
     reason: refusal?.reason ?? verdict?.reason ?? null,
     note: refusal?.message ?? rescue ?? verdict?.note ?? null,
+    metrics: metricsOfTries(tries),
+    /** The attempts that `metrics` are from: the last, after those that it resumed. */
+    metrics_from: resumedTries(tries).map(({ attemptId }) => attemptId),
+    code: last?.spec?.guest.code ?? null,
     exit_code: verdict?.ending?.exitCode ?? null,
-    gate: gateOf(last, verdict) ?? null,
+    gate: gateOf(planned, last, verdict) ?? null,
     sentinels: last ? sentinelsOf(last) : [],
     decision: decision ?? null,
     cost_usd: leftOut.length > 0 && total === 0 ? null : total,
@@ -73,21 +79,24 @@ export function statusOf({ lanes, cancelled, refusals }: PlanView): PlanResult["
 const codeId = (code: Code): string => (code.kind === "archive" ? code.digest : code.kind === "git" ? code.commit : "");
 
 /** Each lane takes the code as it is when the lane starts, so an edit during a sweep splits its points. */
-function mixedCodeWarnings(lanes: LaneState[]): Warning[] {
-  const points = lanes.flatMap(({ planned, tries }) => {
-    const code = tries.at(-1)?.spec?.guest.code;
-    return code ? { ...planned, code } : [];
-  });
-  return [...groupBy(points, ({ group }) => group)].flatMap(([group, ofGroup]) => {
-    const versions = [...groupBy(ofGroup, ({ code }) => codeId(code)).values()].map(
-      (same) => `${same.map(({ name }) => name).join(", ")} ran ${describeCode(same[0]?.code as Code)}`,
-    );
-    const note = `The lanes of ${group} ran different code, so their results may not compare: ${versions.join("; ")}.`;
-    return versions.length > 1 ? { code: "code_differs", note } : [];
-  });
+export function mixedCodeWarnings(what: string, lanes: { name: string; code?: Code | null }[]): Warning[] {
+  const launched = lanes.flatMap(({ name, code }) => (code ? { name, code } : []));
+  const versions = [...groupBy(launched, ({ code }) => codeId(code)).values()].map(
+    (same) => `${same.map(({ name }) => name).join(", ")} ran ${describeCode(same[0]?.code as Code)}`,
+  );
+  const note = `The lanes of ${what} ran different code, so their results may not compare: ${versions.join("; ")}.`;
+  return versions.length > 1 ? [{ code: "code_differs", note }] : [];
+}
+
+function mixedMatrices(lanes: LaneState[]): Warning[] {
+  const points = lanes.map(({ planned, tries }) => ({ ...planned, code: tries.at(-1)?.spec?.guest.code }));
+  return [...groupBy(points, ({ group }) => group)].flatMap(([group, own]) => mixedCodeWarnings(group, own));
 }
 
 export type PlanResult = {
+  ok: boolean;
+  issue: number;
+  plan: string;
   status: "done" | "gate" | "failed" | "cancelled" | "running" | "not_started";
   note: string | null;
   /** The lanes that wait for a decision. */
@@ -128,7 +137,7 @@ export function reportPlan(plan: Plan, view: PlanView): PlanResult {
     gates,
     cost_usd: spent,
     left_out: lanes.flatMap(({ left_out }) => left_out),
-    warnings: [...(plan.warnings ?? []), ...mixedCodeWarnings(view.lanes)],
+    warnings: [...(plan.warnings ?? []), ...mixedMatrices(view.lanes)],
     max_cost_usd: plan.maxCost ?? null,
     detached: false,
     lanes,

@@ -9,7 +9,7 @@ import { RECORD } from "../../lanes/record/objects";
 import { checkRequirementsAhead } from "../../lanes/request/code";
 import { sharingPackedCode } from "../../lanes/request/code-sharing";
 import { warnOfMissingInputs } from "../../lanes/request/inputs/pin";
-import { readSecrets } from "../../lanes/request/secrets";
+import { readSecrets, refuseExposed } from "../../lanes/request/secrets";
 import { secretNames } from "../../lanes/request/workload";
 import { LaneError } from "../../util/errors";
 import { backoff, Deadline, ignoreAbort, pollUntil } from "../../util/waiting";
@@ -19,12 +19,12 @@ import type { Session } from "../session";
 import type { Plan, PlanLane } from "./document";
 import { PlanDriver } from "./driver";
 import { canAdvance, reportPlan, type PlanResult } from "./report";
-import { lastAttemptsOf, type StateName } from "./state";
+import { asksForRerun, checkRerunNames, chooseReruns, type Rerunning } from "./reruns";
+import { storePlan } from "./stored";
 
-export interface RunOptions {
+export interface RunOptions extends Rerunning {
   /** Start what can start, tear down what has ended, and return. */
   once: boolean;
-  rerunFailed: boolean;
   /** Stay for decisions, instead of returning at a gate. */
   waitAtGates: boolean;
   timeoutSeconds?: number;
@@ -34,10 +34,6 @@ export interface RunOptions {
 /** For failed lookups in a row. */
 const OUTAGE_SECONDS = 600;
 export const LONGEST_RUN_SECONDS = 30 * 86_400;
-
-/** A person who runs a plan again wants what the cloud ended to go on. A schedule must keep to the retries. */
-export const statesToRerun = (rerunFailed: boolean, isByPerson: boolean): StateName[] =>
-  rerunFailed ? ["lost", "failed", "rejected"] : isByPerson ? ["lost"] : [];
 
 export const staysFor = ({ status }: PlanResult, { waitAtGates }: RunOptions): boolean =>
   canAdvance(status) || (status === "gate" && waitAtGates);
@@ -112,12 +108,13 @@ class PlanRun {
 }
 
 /** Refuses now what a lane's launch would refuse, perhaps hours later. */
-async function checkLanes(session: Session, plan: Plan): Promise<void> {
+export async function checkLanes(session: Session, plan: Plan): Promise<void> {
   const checked = new Set<string>();
   for (const { settings, place, group } of plan.lanes) {
     const own = { ...session, ...settings };
     try {
-      readSecrets(secretNames(own.options), own);
+      // The plan is stored, with its options in the open.
+      refuseExposed(readSecrets(secretNames(own.options), own), own.options);
       // The lanes of a matrix share their code.
       if (!checked.has(group)) await checkRequirementsAhead(own, own.options);
       if (!checked.has(group)) await warnOfMissingInputs(own, own.options, place);
@@ -153,14 +150,16 @@ export async function runPlan(
   mayAct: () => Promise<boolean>,
 ): Promise<PlanResult> {
   const session = { ...given, folder: plan.folder };
+  checkRerunNames(plan.lanes, options);
   await checkLanes(session, plan);
   const marks = await marksOf(session, plan);
-  if (options.rerunFailed) await takeUpAgain(session, plan);
+  if (asksForRerun(options)) await takeUpAgain(session, plan);
+  await storePlan(session, plan);
   session.say(ATTACHED_NOTICE);
   const driver = new PlanDriver(session, plan, {
     marks,
     mayAct,
-    chooseReruns: (lanes) => lastAttemptsOf(lanes, statesToRerun(options.rerunFailed, !options.once)),
+    chooseReruns: (lanes) => chooseReruns(lanes, options, !options.once),
     waitsForLogin: !options.once,
   });
   return sharingPackedCode(() => new PlanRun(session, plan, options, driver).run()).finally(() =>

@@ -26,10 +26,11 @@ export const laneExtras = {
     .mapOf(
       VARIABLE,
       VARIABLE_RULE,
-      value.list(value.filled).refine((values) => values.length > 0, "must have a value"),
+      value.list(value.text).refine((values) => values.length > 0, "must have a value"),
     )
     .optional()
     .describe("One lane for each combination of these variables' values."),
+  gate: value.yesOrNo.optional().describe("When it is done, hold the lanes that need it until someone decides."),
 };
 
 export const planHead = {

@@ -77,58 +77,73 @@ function requestIdOf({ name, folder }: Plan, { options }: Settings): string {
   return `plan/${name}/${workloadDigest({ options: { ...options, input }, code: { kind: "empty" } })}`;
 }
 
+/** The name of the gate that `gate: true` gives a lane. */
+const PLANNED_GATE = "review";
+
 /** An invalid sentinel may have been meant as a gate, so it too holds the lanes that follow until someone decides. */
-export function gateOf(seen: Observation | undefined, verdict: Verdict | undefined): string | undefined {
+export function gateOf(
+  { gate }: Pick<PlanLane, "gate">,
+  seen: Observation | undefined,
+  verdict: Verdict | undefined,
+): string | undefined {
   if (verdict?.status === "gate") return verdict.ending?.gate ?? "";
-  const [invalid] = (seen && verdict?.status === "done" && sentinelErrorsOf(seen)) || [];
-  return invalid && `invalid sentinel ${invalid.name}: ${invalid.problem}`;
+  if (!seen || verdict?.status !== "done") return undefined;
+  const [invalid] = sentinelErrorsOf(seen);
+  if (invalid) return `invalid sentinel ${invalid.name}: ${invalid.problem}`;
+  return gate ? PLANNED_GATE : undefined;
 }
 
 function stateOf(
   tries: Observation[],
   verdict: Verdict | undefined,
   decision: GateDecision | undefined,
-  retries: number,
+  planned: PlanLane,
 ): StateName {
   if (!verdict) return "ready";
   if (!isFinal(verdict)) return "running";
   if (verdict.status === "dead")
-    return shouldRetry(verdict.reason, tries.length - 1, retries)
+    return shouldRetry(verdict.reason, tries.length - 1, planned.settings.options.retries)
       ? "ready"
       : isRetried(verdict.reason)
         ? "lost"
         : "failed";
   if (decision?.decision === "rejected") return "rejected";
   if (verdict.unsaved) return "unsaved";
-  return gateOf(tries.at(-1), verdict) === undefined ? "done" : (decision?.decision ?? "gate");
+  return gateOf(planned, tries.at(-1), verdict) === undefined ? "done" : (decision?.decision ?? "gate");
 }
 
-/** The last attempts of the lanes in these states. */
-export const lastAttemptsOf = (lanes: LaneState[], states: StateName[]): string[] =>
-  lanes.flatMap(({ state, tries }) => (states.includes(state) && tries.at(-1)?.attemptId) || []);
-
-/** A lane whose last attempt is one of `reruns` is ready again. So the lanes that need it wait, and are not skipped. */
+/**
+ * A lane whose last attempt is one of `reruns` is ready again. The lanes that need it then wait for its new outputs,
+ * whatever they did with the old ones.
+ */
 export function withReruns(lanes: LaneState[], reruns: string[]): LaneState[] {
   const states = new Map<string, StateName>();
   return lanes.map((lane) => {
-    const needsMaySucceed = lane.planned.needs.every((name) =>
-      [...SUCCEEDED, ...MAY_STILL_SUCCEED].includes(states.get(name) as StateName),
-    );
-    const unlessRerun = lane.state === "skipped" && needsMaySucceed ? "waiting" : lane.state;
-    const state = reruns.includes(lane.tries.at(-1)?.attemptId ?? "") ? "ready" : unlessRerun;
+    const waiting = stateBeforeNeeds(lane.planned.needs.map((name) => states.get(name) as StateName));
+    const state = waiting ?? (reruns.includes(lane.tries.at(-1)?.attemptId ?? "") ? "ready" : lane.state);
     states.set(lane.planned.name, state);
-    return { ...lane, state };
+    return waiting ? { ...lane, state, tries: [], verdict: undefined, decision: undefined } : { ...lane, state };
   });
 }
 
+/** Nothing once all of a lane's needs have succeeded. */
+function stateBeforeNeeds(needs: StateName[]): StateName | undefined {
+  const open = needs.filter((state) => !SUCCEEDED.includes(state));
+  if (open.length === 0) return undefined;
+  return open.every((state) => MAY_STILL_SUCCEED.includes(state)) ? "waiting" : "skipped";
+}
+
+/** By lane and request id. A caller that reads a plan again and again keeps it. */
+export type EndedTries = Map<string, Observation>;
+
 /** Reads a plan's lanes. It remembers only attempts that can no longer change. */
 export class PlanReader {
-  private readonly unchanging = new Map<string, Observation>();
   private readonly limit = pLimit(PARALLEL_LANES);
 
   constructor(
     private readonly context: Context,
     private readonly plan: Plan,
+    private readonly unchanging: EndedTries = new Map(),
   ) {}
 
   async read(): Promise<LaneState[]> {
@@ -165,22 +180,20 @@ export class PlanReader {
   }
 
   private async readLane(planned: PlanLane, needs: LaneState[]): Promise<LaneState> {
-    const idle = { planned, settings: planned.settings, requestId: "", tries: [], spentUsd: 0 };
-    const open = needs.filter(({ state }) => !SUCCEEDED.includes(state));
-    if (open.length > 0)
-      return { ...idle, state: open.every(({ state }) => MAY_STILL_SUCCEED.includes(state)) ? "waiting" : "skipped" };
+    const waiting = stateBeforeNeeds(needs.map(({ state }) => state));
+    if (waiting) return { planned, settings: planned.settings, requestId: "", tries: [], spentUsd: 0, state: waiting };
     const settings = withNeeds(this.plan, planned, needs);
     const requestId = planned.requestId ?? requestIdOf(this.plan, settings);
     const tries = await this.readTries(planned, requestId);
     const last = tries.at(-1);
     const verdict = last && classify(last);
     const decision =
-      last && gateOf(last, verdict) !== undefined
+      last && gateOf(planned, last, verdict) !== undefined
         ? await RECORD.decision.read(this.context.cloud.bucket, last)
         : undefined;
     const { prices, intents } = settings.options;
     const spentUsd = tries.reduce((sum, seen) => sum + (costOf(seen, prices, intents, "cautious").usd?.total ?? 0), 0);
-    const found = stateOf(tries, verdict, decision, settings.options.retries);
+    const found = stateOf(tries, verdict, decision, planned);
     const mayBeRetried = last && ["ready", "lost"].includes(found);
     const state = mayBeRetried && (await wasCancelledSince(this.context, last)) ? "failed" : found;
     return { planned, settings, requestId, tries, verdict, decision, spentUsd, state };

@@ -8,6 +8,8 @@ import { cancelPlan, decideGate, planStatus } from "../plan/decide";
 import type { Plan } from "../plan/document";
 import type { PlanResult } from "../plan/report";
 import { runPlan, type RunOptions } from "../plan/run";
+import type { EndedTries } from "../plan/state";
+import { fromStored, readStoredPlan } from "../plan/stored";
 import type { Session } from "../session";
 import { cancelSubmitted, decideSubmitted, submittedStatus, watchSubmitted, type Decision } from "./submitted-plan";
 import { WorkStore, type Work } from "./work";
@@ -24,11 +26,14 @@ function identify(session: Session, path: string): PlanId {
     return identifyPlan(session, path);
   } catch (error) {
     if (!(error instanceof LaneError)) throw error;
-    throw error.with({}, `${error.message} A plan that was submitted can be named by --issue and --name instead.`);
+    throw error.with(
+      {},
+      `${error.message} A plan that was run or submitted can be named by --issue and --name instead.`,
+    );
   }
 }
 
-/** `which` is a file's path, or the issue and name of a submitted plan. */
+/** `which` is a file's path, or the issue and name of a plan that was submitted or run. */
 async function onPlan(session: Session, which: string | PlanId, action: PlanAction): Promise<PlanResult> {
   const id = typeof which === "string" ? identify(session, which) : which;
   let store: WorkStore | undefined;
@@ -43,14 +48,16 @@ async function onPlan(session: Session, which: string | PlanId, action: PlanActi
   }
   if (store && work) return action.submitted(store, work);
   if (typeof which === "string") return action.local(compilePlan(session, which));
-  const note = `No plan named ${which.name} has been submitted for issue ${which.issue}. \`lanes runner status\` lists those that have not ended.`;
+  const stored = await readStoredPlan(session, which);
+  if (stored) return action.local(fromStored(stored));
+  const note = `No plan named ${which.name} has been run or submitted for issue ${which.issue}. \`lanes runner status\` lists the submitted ones that have not ended.`;
   throw laneError("unknown_plan", note);
 }
 
-export const showPlan = (session: Session, which: string | PlanId): Promise<PlanResult> =>
+export const showPlan = (session: Session, which: string | PlanId, ended?: EndedTries): Promise<PlanResult> =>
   onPlan(session, which, {
-    local: (plan) => planStatus(session, plan),
-    submitted: (store, work) => submittedStatus(session, store, work),
+    local: (plan) => planStatus(session, plan, ended),
+    submitted: (store, work) => submittedStatus(session, store, work, ended),
   });
 
 export const decideOnPlan = (session: Session, which: string | PlanId, asked: Decision): Promise<PlanResult> =>

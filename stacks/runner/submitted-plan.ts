@@ -6,8 +6,9 @@ import { backoff, Deadline, ignoreAbort, pollUntil } from "../../util/waiting";
 import { warningOnce } from "../../util/warnings";
 import { cancelPlan, decideGate } from "../plan/decide";
 import { reportPlan, type PlanResult } from "../plan/report";
+import { asksForRerun } from "../plan/reruns";
 import { LONGEST_RUN_SECONDS, staysFor, type RunOptions } from "../plan/run";
-import { PlanReader, withReruns } from "../plan/state";
+import { PlanReader, withReruns, type EndedTries } from "../plan/state";
 import type { Session } from "../session";
 import { closeWork } from "./close";
 import { runnerProblem } from "./health";
@@ -28,11 +29,16 @@ function noteOf({ plan }: Submission, { status, gates }: PlanResult, isOpen: boo
   }[status];
 }
 
-export async function submittedStatus(session: Session, store: WorkStore, work: Work): Promise<PlanResult> {
+export async function submittedStatus(
+  session: Session,
+  store: WorkStore,
+  work: Work,
+  ended?: EndedTries,
+): Promise<PlanResult> {
   const { submission, isOpen } = work;
   const plan = planOf(submission);
   const [{ lanes, cancelled }, { refusals }, problem] = await Promise.all([
-    new PlanReader(session, plan).readWithCancellation(),
+    new PlanReader(session, plan, ended).readWithCancellation(),
     store.readProgress(submission),
     isOpen ? runnerProblem(session) : undefined,
   ]);
@@ -86,8 +92,11 @@ export async function watchSubmitted(
 ): Promise<PlanResult> {
   const session = warningOnce(given);
   const name = describeWork(first.submission);
-  if (options.rerunFailed)
-    throw laneError("plan_busy", `The runner has ${name}. Add --detach to --rerun-failed, or cancel the plan first.`);
+  if (asksForRerun(options))
+    throw laneError(
+      "plan_busy",
+      `The runner has ${name}. Add --detach to ${options.rerunFailed ? "--rerun-failed" : "--rerun"}, or cancel the plan first.`,
+    );
   session.say(`The runner has ${name}, so this command only watches it. To hand it an edited file, pass --detach.`);
   let last: PlanResult | undefined;
   const read = async (): Promise<boolean> => {

@@ -5,26 +5,14 @@ import type { Context } from "../../lanes/context";
 import { marksSchema } from "../../lanes/lifecycle/cancellation";
 import { stackName, type LaneId } from "../../lanes/names";
 import { JsonObject, type PlanId } from "../../lanes/record/objects";
-import { resolveSettings } from "../../lanes/settings/sources";
 import { codeSchema } from "../../startup/contract/input";
 import { pinnedInputSchema } from "../../startup/contract/inputs";
 import { formatVersion } from "../../startup/contract/reports";
 import type { Plan } from "../plan/document";
+import { fromStored, storedPlanSchema } from "../plan/stored";
 import { openHome, readInstallation } from "./installation";
 
 const byName = <Value extends z.ZodType>(value: Value): z.ZodRecord<z.ZodString, Value> => z.record(z.string(), value);
-
-const laneSchema = z.object({
-  name: z.string(),
-  group: z.string(),
-  lane: z.object({ issue: z.number(), suffix: z.string().optional() }),
-  needs: z.array(z.string()),
-  place: z.string(),
-  requestId: z.string().optional(),
-  /** The options as they were given, so that a later version parses them by its own rules. */
-  given: byName(z.unknown()),
-  origins: byName(z.object({ source: z.string(), overrides: z.array(z.string()) })),
-});
 
 const submissionSchema = z.object({
   format: formatVersion,
@@ -34,15 +22,7 @@ const submissionSchema = z.object({
   revision: z.string(),
   owner: z.string(),
   at: z.number(),
-  plan: z.object({
-    folder: z.string(),
-    issue: z.number(),
-    name: z.string(),
-    maxParallel: z.number(),
-    maxCost: z.number().optional(),
-    lanes: z.array(laneSchema),
-    warnings: z.array(z.object({ code: z.string(), note: z.string() })).optional(),
-  }),
+  plan: storedPlanSchema,
   /** For each lane that may yet be launched. */
   frozen: byName(z.object({ code: codeSchema, pinnedInputs: byName(pinnedInputSchema) })),
   marks: byName(marksSchema),
@@ -82,22 +62,7 @@ export const launchId = (lane: LaneId): PlanId => ({ issue: lane.issue, name: `l
 export const describeWork = ({ kind, plan }: Submission): string =>
   kind === "plan" ? `the plan "${plan.name}" of issue ${plan.issue}` : plan.name.slice("launch.".length);
 
-export const storedPlan = ({ lanes, ...head }: Plan): Submission["plan"] => ({
-  ...head,
-  lanes: lanes.map(({ settings: { given, origins }, ...lane }) => ({ ...lane, given, origins })),
-});
-
-/** `site` takes the place of the submitter's own values. */
-export function planOf({ plan }: Submission, site: Record<string, unknown> = {}): Plan {
-  const lanes = plan.lanes.map(({ given, origins, ...lane }) => {
-    const describe = (key: string): string => `${lane.place}: ${key}`;
-    return {
-      ...lane,
-      settings: resolveSettings([{ values: { ...given, ...site }, origins, describe, folder: plan.folder }]),
-    };
-  });
-  return { ...plan, lanes };
-}
+export const planOf = ({ plan }: Submission, site?: Record<string, unknown>): Plan => fromStored(plan, site);
 
 export class WorkStore {
   private readonly bucket: Bucket;

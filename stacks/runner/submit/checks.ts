@@ -1,6 +1,6 @@
 // Refuses, at submission, what the runner could not do.
 import { laneError } from "../../../lanes/errors";
-import { laneFlags, stackName, type LaneId } from "../../../lanes/names";
+import { laneWord, stackName, type LaneId } from "../../../lanes/names";
 import { RECORD, type PlanId } from "../../../lanes/record/objects";
 import type { Installation } from "../../../lanes/record/schemas";
 import type { Options } from "../../../lanes/settings/options";
@@ -48,6 +48,6 @@ export async function checkLaneIsFree({ cloud }: Session, store: WorkStore, id: 
   if (!other) return;
   const { submission } = other;
   const what = submission.kind === "plan" ? describeWork(submission) : "a launch";
-  const note = `Nothing was submitted: the runner has ${stackName(lane)} for ${what}. Use another name, or run \`lanes cancel ${laneFlags(lane)}\` first.`;
+  const note = `Nothing was submitted: the runner has ${stackName(lane)} for ${what}. Use another name, or run \`lanes cancel ${laneWord(lane)}\` first.`;
   throw laneError("lane_busy", note, { fields: { owner: submission.owner } });
 }

@@ -10,13 +10,14 @@ import { readSecrets } from "../../../lanes/request/secrets";
 import { secretNames } from "../../../lanes/request/workload";
 import { epochSeconds } from "../../../util/clock";
 import type { Plan } from "../../plan/document";
+import { toStored } from "../../plan/stored";
 import { regionsOf } from "../../project/lookups";
 import type { Session } from "../../session";
 import { discardSubmission } from "../close";
 import { wake } from "../installation";
 import { markLanes } from "../lane-marks";
 import { digestOfSecrets, storeSecrets } from "../secrets";
-import { describeWork, storedPlan, WorkStore, type Submission, type Work } from "../work";
+import { describeWork, WorkStore, type Submission, type Work } from "../work";
 
 export interface Draft {
   submission: Submission;
@@ -37,7 +38,7 @@ export function draft(session: Session, plan: Plan, { marks, ...parts }: Parts):
     ...parts,
     revision,
     at: epochSeconds(),
-    plan: storedPlan(plan),
+    plan: toStored(plan),
     marks: Object.fromEntries(marks),
     secrets: Object.keys(values),
     secretsDigest: digestOfSecrets(revision, values),
@@ -49,7 +50,7 @@ export function draft(session: Session, plan: Plan, { marks, ...parts }: Parts):
 /** Where in a file, or in which flag, a value stood does not count. */
 const comparedParts = ({ plan: { maxParallel, maxCost, lanes }, owner }: Submission): unknown => [
   [owner, maxParallel, maxCost],
-  lanes.map(({ name, needs, given }) => [name, needs, given]),
+  lanes.map(({ name, needs, gate, given }) => [name, needs, gate, given]),
 ];
 
 /** The lanes that have finished since `stored` was submitted are not frozen again, and so are not compared. */

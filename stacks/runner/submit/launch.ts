@@ -3,7 +3,7 @@ import { randomUUID } from "node:crypto";
 import { asLaneError, interruptedError, laneError } from "../../../lanes/errors";
 import { awaitDecision, otherOwnerError, type Decided } from "../../../lanes/lifecycle/decision";
 import { rememberRequest } from "../../../lanes/lifecycle/request-id";
-import { laneFlags, stackName, type LaneId } from "../../../lanes/names";
+import { laneWord, stackName, type LaneId } from "../../../lanes/names";
 import { warnOfIgnored, warnOfUnapplied } from "../../../lanes/request/ignored";
 import type { LaunchRequest } from "../../../lanes/request/request";
 import { resolveRequest, uploadRequest } from "../../../lanes/request/resolve";
@@ -15,6 +15,7 @@ import { classify, isFinal } from "../../../lanes/state/verdict";
 import type { Code } from "../../../startup/contract/input";
 import { withScratch } from "../../../util/scratch";
 import { withWarnings, type Warning } from "../../../util/warnings";
+import { withOutput } from "../../inspect/follow";
 import type { PollResult } from "../../inspect/poll";
 import { wait } from "../../inspect/wait";
 import { describeInputs, type InputResult } from "../../launch/inputs";
@@ -55,7 +56,7 @@ function report(
     outcome === "submitted"
       ? "NO WORKLOAD HAS STARTED YET. The runner will launch it."
       : "NOTHING NEW WAS SUBMITTED: the lane already has the same workload.";
-  const note = `${what} Follow it with \`lanes wait ${laneFlags(lane)}\`, from any machine.`;
+  const note = `${what} Follow it with \`lanes wait ${laneWord(lane)}\`, from any machine.`;
   if (outcome === "reconnected") session.warn(note, "reconnected");
   return {
     ok: true,
@@ -117,7 +118,8 @@ async function submit(session: Session, lane: LaneId): Promise<Omit<DetachedLaun
   checkSettingsMatch(session, installation, session.options);
   const store = new WorkStore(session, installation.home);
   await checkLaneIsFree(session, store, launchId(lane), lane);
-  const asked = { ...(await resolveRequest(session, lane, session.options, { origins: session.origins })), marks };
+  const resolving = { origins: session.origins, earlier: session.rerunOf };
+  const asked = { ...(await resolveRequest(session, lane, session.options, resolving)), marks };
   warnOfIgnored(session, session);
 
   const earlier = await store.readOpen(launchId(lane));
@@ -155,7 +157,7 @@ export type WaitedSubmission = PollResult & { detached: true; workload_dispatche
 /** `launch --detach --wait`. The work goes on however this command ends. */
 export async function submitAndWait(session: Session, lane: LaneId, timeout?: number): Promise<WaitedSubmission> {
   const submitted = await submitLaunch(session, lane);
-  const result = await wait(session, { lane }, timeout).catch((error: unknown) => {
+  const result = await withOutput(session, { lane }, (own) => wait(own, { lane }, timeout)).catch((error: unknown) => {
     const known = asLaneError(error) ?? (session.signal?.aborted ? interruptedError() : undefined);
     throw known?.with({ detached: true, workload_dispatched: null }) ?? error;
   });

@@ -2,7 +2,7 @@
 import pLimit from "p-limit";
 import { laneError } from "../../../lanes/errors";
 import { decide } from "../../../lanes/lifecycle/decision";
-import { laneFlags } from "../../../lanes/names";
+import { laneWord } from "../../../lanes/names";
 import { sharingPackedCode } from "../../../lanes/request/code-sharing";
 import { resolveRequest, uploadRequest, type EarlierTry } from "../../../lanes/request/resolve";
 import { workloadDigest } from "../../../lanes/request/workload";
@@ -16,8 +16,10 @@ import { compilePlan } from "../../plan/compile";
 import type { Plan, PlanLane } from "../../plan/document";
 import { planLease } from "../../plan/driver";
 import { statusOf, type PlanResult } from "../../plan/report";
-import { marksOf, statesToRerun, takeUpAgain } from "../../plan/run";
-import { lastAttemptsOf, PlanReader, withReruns, type LaneState } from "../../plan/state";
+import { asksForRerun, checkRerunNames, chooseReruns, type Rerunning } from "../../plan/reruns";
+import { marksOf, takeUpAgain } from "../../plan/run";
+import { PlanReader, withReruns, type LaneState } from "../../plan/state";
+import { storePlan } from "../../plan/stored";
 import type { Session } from "../../session";
 import { wake } from "../installation";
 import { mayBeLaunched } from "../lane-marks";
@@ -66,7 +68,7 @@ async function refuseIfBusy(
   const { replace, force } = options;
   const decision = decide(view, { owner, digest: workloadDigest({ options, ...frozen }), replace, force });
   if (decision.action !== "refuse" || view.attempts.some(waitsInQueue)) return;
-  const advice = `To end that attempt, run \`lanes cancel ${laneFlags(planned.lane)}\`.`;
+  const advice = `To end that attempt, run \`lanes cancel ${laneWord(planned.lane)}\`.`;
   throw decision.error.with({}, `${planned.place}: ${decision.error.message} ${advice}`);
 }
 
@@ -85,7 +87,9 @@ async function checkPlanIsFree(session: Session, plan: Plan, earlier: Work | und
     );
 }
 
-async function submit(session: Session, plan: Plan, rerunFailed: boolean): Promise<DetachedPlan> {
+async function submit(session: Session, plan: Plan, asked: Rerunning): Promise<DetachedPlan> {
+  checkRerunNames(plan.lanes, asked);
+  const isRerun = asksForRerun(asked);
   const marks = await marksOf(session, plan);
   const installation = await requireRunner(session);
   for (const { settings } of plan.lanes) checkSettingsMatch(session, installation, settings.options);
@@ -94,8 +98,8 @@ async function submit(session: Session, plan: Plan, rerunFailed: boolean): Promi
   await checkPlanIsFree(session, plan, earlier, owner);
 
   const read = await new PlanReader(session, plan).readWithCancellation();
-  const reruns = lastAttemptsOf(read.lanes, statesToRerun(rerunFailed, true));
-  const view = { lanes: withReruns(read.lanes, reruns), cancelled: read.cancelled && !rerunFailed };
+  const reruns = chooseReruns(read.lanes, asked, true);
+  const view = { lanes: withReruns(read.lanes, reruns), cancelled: read.cancelled && !isRerun };
   const due = view.cancelled ? [] : view.lanes.filter(mayBeLaunched).map(({ planned }) => planned);
   const limit = pLimit(PARALLEL_LANES);
   await Promise.all(due.map(({ lane }) => limit(checkLaneIsFree, session, store, plan, lane)));
@@ -107,7 +111,7 @@ async function submit(session: Session, plan: Plan, rerunFailed: boolean): Promi
     workload_dispatched: false,
     outcome,
   });
-  if (earlier?.isOpen && !rerunFailed && isSame(session, drafted, earlier.submission)) {
+  if (earlier?.isOpen && !isRerun && isSame(session, drafted, earlier.submission)) {
     await wake(session, installation);
     return result("unchanged");
   }
@@ -119,14 +123,15 @@ async function submit(session: Session, plan: Plan, rerunFailed: boolean): Promi
   await Promise.all(
     ready.map((lane) => limit(refuseIfBusy, session, lane, frozen[lane.planned.name] as EarlierTry, owner)),
   );
-  if (rerunFailed) await takeUpAgain(session, plan);
+  if (isRerun) await takeUpAgain(session, plan);
+  await storePlan(session, plan);
   return result((await handOver(session, installation, drafted, earlier)) ? "submitted" : "unchanged");
 }
 
-export async function submitPlan(given: Session, path: string, rerunFailed: boolean): Promise<DetachedPlan> {
+export async function submitPlan(given: Session, path: string, asked: Rerunning): Promise<DetachedPlan> {
   const plan = compilePlan(given, path);
   const { result, warnings } = await withWarnings({ ...given, folder: plan.folder }, async (session) => ({
-    result: await submit(session, plan, rerunFailed),
+    result: await submit(session, plan, asked),
   }));
   const isNew = ({ note }: { note: string }): boolean => !warnings.some((each) => each.note === note);
   return { ...result, warnings: [...warnings, ...result.warnings.filter(isNew)] };

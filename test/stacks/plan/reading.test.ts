@@ -3,10 +3,14 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import Ajv from "ajv";
 import { expect } from "chai";
+import fc from "fast-check";
 import { parse } from "yaml";
+import { laneId, tryParseStackName } from "../../../lanes/names";
 import { jsonSchema } from "../../../library/json-schemas";
 import { compilePlan } from "../../../stacks/plan/compile";
+import { nameCells } from "../../../stacks/plan/lane-names";
 import { ROOT } from "../../support/processes";
+import { holds, hostileText } from "../../support/seeded";
 
 const HEAD = "issue: 7\ndefaults:\n  intent: eval\n  workloadCmd: run\nlanes:\n";
 const session = { namePrefix: "eps", given: { maxRunDuration: "2h", env: { A: "settings", B: "settings" } } };
@@ -36,6 +40,40 @@ describe("reading a plan", () => {
     ]);
   });
 
+  it("takes any matrix value, and keeps the names that fit", () => {
+    const long = "meta-llama/Meta-Llama-3.1-70B-Instruct-quantized";
+    const values = ["-1", "1", "0.1", "0_1", "openai/gpt2", `${long}-w4`, `${long}-w8`, "日本語", "", "A", "a", "2"];
+    const { lanes } = read(`${HEAD}  s-2:\n  s:\n    matrix: {V: ${JSON.stringify(values)}}\n`);
+    expect(lanes.slice(1).map(({ settings }) => settings.options.env.V)).to.deep.equal(values);
+    expect(lanes.map(({ name }) => name.replace(/-[0-9a-f]{6}$/, "-#"))).to.deep.equal([
+      ...["s-2", "s-minus-1-#", "s-1", "s-0-1", "s-0-1-#", "s-openai-gpt2"],
+      ...["s-meta-llama-3-1-70b-instruct-qua-#", "s-meta-llama-3-1-70b-instruct-qua-#"],
+      ...["s-#", "s-#", "s-a", "s-a-#", "s-2-#"],
+    ]);
+  });
+
+  it("gives every combination a valid name of its own, which is that of 0.1.0 if all of those were valid", () => {
+    const slug = (text) =>
+      text
+        .toLowerCase()
+        .replace(/[^a-z0-9]+/g, "-")
+        .replace(/^-|-$/g, "");
+    const values = fc.uniqueArray(fc.oneof(hostileText, fc.stringMatching(/^[a-c0-2./-]{1,30}$/)), {
+      minLength: 1,
+      maxLength: 3,
+    });
+    holds(
+      fc.property(values, values, (ones, others) => {
+        const cells = ones.flatMap((A) => others.map((B) => ({ group: "s", matrix: { A, B } })));
+        const names = nameCells(cells, 43).map(({ name }) => laneId(7, name).suffix);
+        expect(new Set(names).size).to.equal(cells.length);
+        const old = cells.map(({ matrix: { A, B } }) => `s-${slug(A)}-${slug(B)}`);
+        if (new Set(old).size === old.length && old.every((name) => tryParseStackName(`issue-7-${name}`)))
+          expect(names).to.deep.equal(old);
+      }),
+    );
+  });
+
   it("compiles to plain JSON", () => {
     const plan = read(`${HEAD}  a:\n    matrix: {N: [1, 2]}\n  b:\n    needs: a\n    linger: 90s\n`);
     expect(JSON.parse(JSON.stringify(plan))).to.deep.equal(plan);
@@ -48,8 +86,8 @@ describe("reading a plan", () => {
     [`${HEAD}  a:\n    project: other\n`, "line 7: project is not an option"],
     [`${HEAD}  a:\nmaxParalel: 2\n`, "line 7: maxParalel is not a key"],
     [`${HEAD}  a:\n  a:\n`, "unique at line 7"],
-    [`${HEAD}  a-1:\n  a:\n    matrix: {N: [1, 2]}\n`, "line 7: the name a-1 would belong to two lanes"],
-    [`${HEAD}  a:\n    matrix: {N: [0.1, 0_1]}\n`, "line 6: the name a-0-1 would belong to two lanes"],
+    [`${HEAD}  a:\n    matrix: {N: [1, 2, 1]}\n`, 'line 7: N has the value "1" twice'],
+    [`${HEAD}  a:\n    gate: perhaps\n`, "line 7: lanes.a.gate must be true or false"],
     [`${HEAD}  a:\n    matrix: {N: []}\n`, "line 7: lanes.a.matrix.N must have a value"],
     [
       `${HEAD}  a:\n    matrix: {${[..."ABCDEFGHIJKLMNOPQRSTUVWXYZ"].map((key) => `${key}: [1, 2]`)}}\n`,

@@ -1,6 +1,6 @@
 import { expect } from "chai";
 import { exitCodeOfPlan } from "../../../cli/exit-codes";
-import * as render from "../../../cli/render";
+import * as render from "../../../cli/render/plans";
 import { canAdvance, reportPlan } from "../../../stacks/plan/report";
 
 const HOUR = 3_600;
