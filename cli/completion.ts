@@ -1,8 +1,10 @@
 // What may come next on a command line, read from the tree of commands.
 import type { Argument, Command, Option } from "commander";
 import { INTENTS } from "../lanes/capacity/machines";
-import { PROVISIONING_MODELS } from "../lanes/settings/options";
+import { laneWord, stackName } from "../lanes/names";
+import { flagOf, keysIn, PROVISIONING_MODELS } from "../lanes/settings/options";
 import { fileLayer, resolveSettings } from "../lanes/settings/sources";
+import { knownLanes } from "../library/lane-names";
 import { FAULT_SCHEMAS } from "../sandbox/faults";
 import { LaneError } from "../util/errors";
 
@@ -15,6 +17,8 @@ export interface Completion {
   /** Paths are left to the shell, which knows how to quote them. */
   kind: "words" | "files" | "folders";
   candidates: Candidate[];
+  /** Set where a lane may come. Only the cloud knows which there are. */
+  takesLane?: boolean;
 }
 
 const described = (pairs: [word: string, help: string][]): Completion => ({
@@ -84,6 +88,9 @@ function allFor(program: Command, earlier: string[], current: string): Completio
   if (current.startsWith("-")) return flagsOf(command);
   const subcommands = command.createHelp().visibleCommands(command);
   if (subcommands.length > 0) return described(subcommands.map((each) => [each.name(), each.description()]));
+  const namesLane = earlier.some((word) => /^--(issue|handle-file)(=|$)/.test(word));
+  if (optionOf(command, "--lane-suffix") && operands.length === 0 && !namesLane)
+    return { ...words([]), takesLane: true };
   const argument = command.registeredArguments.find(({ variadic }, index) => variadic || index === operands.length);
   const values = valuesOfArgument(argument, operands);
   return values.kind === "words" && values.candidates.length === 0 && !argument?.required ? flagsOf(command) : values;
@@ -92,6 +99,20 @@ function allFor(program: Command, earlier: string[], current: string): Completio
 /** `line` has the words after `lanes`. The last is the one being typed, and may be empty. */
 export function complete(program: Command, line: string[]): Completion {
   const current = line.at(-1) ?? "";
-  const { kind, candidates } = allFor(program, line.slice(0, -1), current);
-  return { kind, candidates: candidates.filter(({ word }) => word.startsWith(current)) };
+  const all = allFor(program, line.slice(0, -1), current);
+  return { ...all, candidates: all.candidates.filter(({ word }) => word.startsWith(current)) };
+}
+
+/** The same, with the lanes of the project that the line or the settings name. */
+export async function completeWithLanes(program: Command, line: string[]): Promise<Completion> {
+  const completion = complete(program, line);
+  if (!completion.takesLane) return completion;
+  const parts = line.flatMap((word) => (word.startsWith("--") ? word.split("=") : word));
+  const given = keysIn("site").flatMap((key): [string, string | undefined][] =>
+    parts.includes(flagOf(key)) ? [[key, parts[parts.indexOf(flagOf(key)) + 1]]] : [],
+  );
+  const lanes = await knownLanes({ sandbox: line.includes("--sandbox"), settings: Object.fromEntries(given) });
+  const current = line.at(-1) ?? "";
+  const names = lanes.map(current.startsWith("i") ? stackName : laneWord).filter((word) => word.startsWith(current));
+  return words(names);
 }

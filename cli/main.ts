@@ -19,6 +19,6 @@ void program.parseAsync().catch(async (error: unknown) => {
     error instanceof CommanderError &&
     (error.code === "commander.help" ? "a command is missing" : error.message.replace(/^error: |\.$/g, ""));
   const failure = problem ? laneError("usage", `${problem}. See --help.`) : error;
-  const fields = process.argv[2] === "launch" ? { workload_dispatched: false } : {};
+  const fields = ["launch", "rerun"].includes(String(process.argv[2])) ? { workload_dispatched: false } : {};
   await printFailure(failure, { issue: null, ...fields }, wantsJson(process.argv.includes("--json")));
 });

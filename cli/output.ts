@@ -44,8 +44,26 @@ function endProgress(): void {
   live = undefined;
 }
 
+/** The stream on which a workload's output stopped in the middle of a line, as a progress bar does. */
+let midLine: NodeJS.WriteStream | undefined;
+
+function endLine(): void {
+  midLine?.write("\n");
+  midLine = undefined;
+}
+
+/** Writes a workload's output as it is. It takes the place of the progress region. */
+export const passOn =
+  (stream: NodeJS.WriteStream) =>
+  async (bytes: Uint8Array): Promise<void> => {
+    endProgress();
+    midLine = bytes.at(-1) === "\n".charCodeAt(0) ? undefined : stream;
+    if (!stream.write(bytes)) await once(stream, "drain");
+  };
+
 export function say(message: string): void {
   live?.draw.clear();
+  endLine();
   process.stderr.write(`${printable(message)}\n`);
 }
 
@@ -62,6 +80,7 @@ export async function print<Result extends object>(
   { render, exitCode }: Printing<Result>,
 ): Promise<void> {
   endProgress();
+  endLine();
   process.exitCode = exitCode?.(result) ?? EXIT.ok;
   const { ok, note } = result as { ok?: boolean; note?: string };
   if (ok === false) say(`ERROR: ${note}`);

@@ -10,6 +10,7 @@ import { defineRunnerCommands } from "./commands/runner";
 import { defineSandboxCommands } from "./commands/sandbox";
 import { defineTeardownCommands } from "./commands/teardown";
 import { withExamples } from "./define";
+import { HELP } from "./help";
 
 /** The whole tree of commands. A usage error is thrown, not printed. */
 export function buildProgram(): Command {
@@ -18,20 +19,22 @@ export function buildProgram(): Command {
     .version(TOOL_VERSION)
     .enablePositionalOptions()
     .exitOverride()
+    .configureHelp(HELP)
     .configureOutput({ outputError: () => undefined });
-  defineLaunch(program);
-  defineInspectCommands(program);
-  defineTeardownCommands(program);
-  defineFleetCommands(program);
-  definePlanCommands(program);
-  defineProjectCommands(program);
+  defineLaunch(program.commandsGroup("Run a lane:"));
+  defineInspectCommands(program.commandsGroup("Look at it:"));
+  defineTeardownCommands(program.commandsGroup("End it:"));
+  defineFleetCommands(program.commandsGroup("All lanes:"));
+  definePlanCommands(program.commandsGroup("Experiments:"));
+  defineProjectCommands(program.commandsGroup("Set-up:"));
   defineRunnerCommands(program);
   defineSandboxCommands(program);
   defineCompletionCommands(program);
+  program.helpCommand(true);
   return withExamples(program, [
-    "lanes launch --sandbox --issue 7 --intent cpu-small -- echo hello  # a rehearsal, with no cloud account",
-    "lanes wait --sandbox --issue 7",
-    "lanes fetch --sandbox --issue 7 --to results",
-    "lanes finalize --sandbox --issue 7",
+    "lanes launch 7 --sandbox --intent cpu-small --follow -- echo hello  # a rehearsal, with no cloud account",
+    "lanes show 7 --sandbox",
+    "lanes fetch 7 --sandbox --to results",
+    "lanes rerun 7 --sandbox --env SEED=2",
   ]);
 }

@@ -10,7 +10,6 @@ import type { PollResult } from "../stacks/inspect/poll";
 import type { AuditResult } from "../stacks/janitor/audit";
 import type { DryRunResult } from "../stacks/launch/dry-run";
 import type { LaunchResult } from "../stacks/launch/ladder-walk";
-import type { PlanResult } from "../stacks/plan/report";
 import type { DoctorResult } from "../stacks/project/doctor/doctor";
 import type { GpusResult } from "../stacks/project/gpus";
 import type { RunnerStatus } from "../stacks/runner/status";
@@ -18,32 +17,13 @@ import type { DetachedLaunch } from "../stacks/runner/submit/launch";
 import type { RescueResult } from "../stacks/teardown/rescue";
 import type { TeardownResult } from "../stacks/teardown/teardown";
 import { formatDuration } from "../util/duration";
+import { plainText } from "../util/terminal-text";
+import { amount, cell, dollars, fields, line, metricLines, table } from "./render/parts";
 
-const cell = (value: unknown): string =>
-  value === null || value === undefined ? "" : typeof value === "string" ? value : JSON.stringify(value);
-
-async function table(head: string[], rows: unknown[][]): Promise<string> {
-  const { default: Table } = await import("cli-table3");
-  const drawn = new Table({ head, style: { head: [], border: [], compact: true } });
-  drawn.push(...rows.map((row) => row.map(cell)));
-  return drawn.toString();
-}
-
-/** Less than a cent is not shown as nothing. */
-const amount = (usd: number): string => usd.toFixed(usd > 0 && usd < 0.01 ? 4 : 2);
-const dollars = (usd: number): string => `$${amount(usd)}`;
+export { fields };
 
 const withDamage = (text: string | null, damaged: string[]): string =>
   [...(text ? [text] : []), ...damaged.map((name) => `damaged: ${name}`)].join("\n");
-
-const line = (name: string, text: string): string => `${name.replaceAll("_", " ").padEnd(20)}${text}`;
-
-/** One line for each of these fields that has a value. */
-export const fields = <Result>(result: Result, keys: (keyof Result & string)[]): string =>
-  keys
-    .filter((key) => cell(result[key]) !== "")
-    .map((key) => line(key, cell(result[key])))
-    .join("\n");
 
 function inputProgress(input: Summary["inputs"][number]): string {
   const bytes = `${prettyBytes(input.bytes_done)} of ${prettyBytes(input.bytes)}`;
@@ -72,12 +52,20 @@ export function verdict(result: PollResult | TeardownResult | RescueResult): str
   const count = result.sentinel_count ?? 0;
   if (count > sentinels.length) sentinels.push(line("sentinels", `${count} in all`));
   const missing = (result.missing ?? []).map(({ path, reason }) => line("missing", `${path}: ${reason}`));
-  const tail =
-    result.log_tail_excerpt && !("stack_removed" in result) ? ["", result.log_tail_excerpt.replaceAll("\r", "\n")] : [];
+  const tail = result.log_tail_excerpt && !("stack_removed" in result) ? ["", plainText(result.log_tail_excerpt)] : [];
   const nodes = (result.nodes ?? []).map(({ node, status, phase, reason, failed_first }) =>
     line(`node ${node}`, [status, reason ?? phase, failed_first && "the first to fail"].filter(Boolean).join(", ")),
   );
-  return [facts, ...(nodes.length > 1 ? nodes : []), ...inputs, ...sentinels, ...missing, ...tail].join("\n");
+  const metrics = metricLines(result.metrics ?? {}).join("\n");
+  return [
+    facts,
+    ...(metrics ? [line("metrics", metrics)] : []),
+    ...(nodes.length > 1 ? nodes : []),
+    ...inputs,
+    ...sentinels,
+    ...missing,
+    ...tail,
+  ].join("\n");
 }
 
 export async function ladder(result: DryRunResult): Promise<string> {
@@ -160,30 +148,6 @@ export async function audit({ records, billing, hourly_usd, left_out }: AuditRes
     : total;
 }
 
-export function planTable(result: PlanResult): Promise<string> {
-  const rows = result.lanes.map((lane) => {
-    const detail =
-      lane.state === "waiting"
-        ? `for ${lane.needs.join(", ").slice(0, 40)}`
-        : (lane.gate ?? lane.reason ?? lane.progress ?? lane.current_phase);
-    return [lane.name, lane.state, detail, lane.attempts.length, showSum(lane.cost_usd, lane.left_out, amount)];
-  });
-  return table(["lane", "state", "detail", "tries", "USD"], rows);
-}
-
-export async function plan(result: PlanResult): Promise<string> {
-  const notes = result.lanes.flatMap(({ name, state, note, sentinels }) => {
-    const said = state === "gate" ? sentinels.filter((each) => each.blocks_pipeline).map((each) => each.note) : [note];
-    return ["gate", "failed", "lost", "refused", "unsaved"].includes(state)
-      ? said.map((text) => `${name}: ${cell(text)}`)
-      : [];
-  });
-  const warnings = result.warnings.map(({ note }) => `WARNING: ${note}`);
-  return [await planTable(result), ...notes, ...warnings, `Plan: ${result.status}. ${cell(result.note)}`.trim()].join(
-    "\n",
-  );
-}
-
 export async function cost(result: CostResult): Promise<string> {
   type Sums = Pick<AttemptCost, "usd"> & { left_out?: unknown[] };
   const row = (name: string, state: string, { usd, left_out = [] }: Sums): string[] => {
@@ -192,17 +156,23 @@ export async function cost(result: CostResult): Promise<string> {
   };
   const stateOf = ({ status, phase, note }: Record<"status" | "phase" | "note", string | null>): string =>
     note ? `${status}, unreadable` : cell(phase === "queued" ? phase : status);
-  const rows = result.issues.flatMap((issue) => [
-    row(`issue ${issue.issue}`, "", issue),
-    ...issue.lanes.flatMap((lane) => [
-      row(`  ${lane.lane}`, stateOf(lane), lane),
-      ...lane.attempts.map((each) => row(`    ${each.attempt_id}`, withDamage(stateOf(each), each.damaged), each)),
-    ]),
-  ]);
+  const groups = result.groups?.map((group) => row(cell(group.key ?? "unknown"), String(group.attempts), group));
+  const rows =
+    groups ??
+    result.issues.flatMap((issue) => [
+      row(`issue ${issue.issue}`, "", issue),
+      ...issue.lanes.flatMap((lane) => [
+        row(`  ${lane.lane}`, stateOf(lane), lane),
+        ...lane.attempts.map((each) => row(`    ${each.attempt_id}`, withDamage(stateOf(each), each.damaged), each)),
+      ]),
+    ]);
   const { usd, usd_in_period, estimated_hourly_usd_now, left_out, left_out_now } = result;
   const unpricedNow = left_out_now.filter(({ lane }) => lane !== null);
   return [
-    await table(["USD", "status", ...PARTS, "total"], [...rows, row("all", "", result)]),
+    await table(
+      [...(result.by ? [`USD by ${result.by}`, "attempts"] : ["USD", "status"]), ...PARTS, "total"],
+      [...rows, row("all", "", result)],
+    ),
     ...(amount(usd_in_period) === amount(usd.total)
       ? []
       : [`Of the total, ${dollars(usd_in_period)} falls within the period.`]),

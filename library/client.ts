@@ -1,16 +1,18 @@
 // What every method of `Lanes` does around its own work: name the lane, open a session, and map failures.
 import { existsSync } from "node:fs";
 import { dirname, resolve } from "node:path";
+import { quote } from "shlex";
 import { asLaneError, laneError } from "../lanes/errors";
 import { checkAttemptId, laneId, stackName } from "../lanes/names";
 import type { PlanId } from "../lanes/record/objects";
-import type { OptionKey, Options } from "../lanes/settings/options";
+import { flagOf, keysIn, OPTION_KEYS, type OptionKey, type Options } from "../lanes/settings/options";
 import { fileLayer, resolveSettings, variableLayer, type Layer } from "../lanes/settings/sources";
 import { checkFlags, readAsDispatcher, splitFlags } from "../stacks/compat/flags";
 import { handlePaths, readHandle, type HandleFacts } from "../stacks/compat/handle";
 import type { WithVerdict } from "../stacks/compat/values";
 import { poll, type PollResult } from "../stacks/inspect/poll";
 import type { Session } from "../stacks/session";
+import type { Target } from "../stacks/target";
 import type { TeardownTarget } from "../stacks/teardown/teardown";
 import { secondsIn } from "../util/duration";
 import { LaneError } from "../util/errors";
@@ -21,6 +23,7 @@ import {
   type AttemptArgs,
   type DryRunArgs,
   type Duration,
+  type Following,
   type Interruptible,
   type LaneSettings,
   type LanesOptions,
@@ -152,19 +155,45 @@ export class Client {
 
   /** For a launch or a dry run, which also take the dispatcher's flags and, with the setting compat, its defaults. */
   async onLaunch<T extends object>(
-    args: DryRunArgs,
+    { rerunOf, onOutput, ...args }: DryRunArgs & Following,
     work: Work<T, TeardownTarget>,
     { launches = true } = {},
   ): Promise<T> {
     const { describe } = this;
     const [flags, rest] = splitFlags(args);
     checkFlags(flags, describe);
+    const own = this.#isDispatcher(rest) ? readAsDispatcher(rest) : rest;
+    const attemptId = rerunOf === "last" ? undefined : checkAttemptId(rerunOf);
     // Code is loaded only once the session is open, since a cancel counts from then.
-    const adapted: Work<T, TeardownTarget> = async (session, target) => {
+    const adapted: Work<T, TeardownTarget> = async (opened, target) => {
       const { withDispatcherFlags } = await import("../stacks/compat/launch.js");
-      return withDispatcherFlags(session, target.lane, { flags, describe }, (own) => work(own, target));
+      const session = rerunOf === undefined ? opened : await this.#forRerun(opened, { ...target, attemptId }, own);
+      const sink = onOutput && (async (bytes: Buffer): Promise<void> => void (await onOutput(bytes)));
+      return withDispatcherFlags({ ...session, onOutput: sink }, target.lane, { flags, describe }, (each) =>
+        work(each, target),
+      );
     };
-    return this.onLane(this.#isDispatcher(rest) ? readAsDispatcher(rest) : rest, adapted, { launches });
+    return this.onLane(own, adapted, { launches });
+  }
+
+  async #forRerun(session: Session, target: Target, args: object): Promise<Session> {
+    const { sessionForRerun } = await import("../stacks/launch/rerun.js");
+    const overrides = Object.entries(args).filter(([key]) => OPTION_KEYS.some((each) => each === key));
+    return sessionForRerun(
+      session,
+      target,
+      argumentLayer(Object.fromEntries(overrides), this.caller.folder, this.describe),
+    );
+  }
+
+  /** What a command in the user's shell needs, in order to reach the lanes that this client reaches. */
+  flagsForSite(): string[] {
+    const { sandbox, settings = {} } = this.options;
+    const given = keysIn("site").flatMap((key) => {
+      const value = (settings as LaneSettings)[key];
+      return typeof value === "string" ? [flagOf(key), quote(value)] : [];
+    });
+    return [...(sandbox ? ["--sandbox"] : []), ...given];
   }
 
   /** Only the dispatcher's poll takes a damaged handle for a verdict, even when the lane is named without it. */

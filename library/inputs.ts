@@ -83,7 +83,25 @@ export interface AttemptName extends LaneName, Interruptible {
   attempt?: string;
 }
 
-export type DryRunArgs = LaneName & LaneSettings & DispatcherFlags & Interruptible;
+export type DryRunArgs = LaneName & LaneSettings & DispatcherFlags & RerunOf & Interruptible;
+
+export interface RerunOf {
+  /**
+   * Takes the code, the command, the inputs and the other options from this attempt of the lane, or with `last` from
+   * its latest. The call's own options override them.
+   */
+  rerunOf?: string;
+}
+
+export interface Following {
+  /** Takes the output of setup and of the workload as it arrives. The next piece waits for what it returns. */
+  onOutput?: (bytes: Uint8Array) => unknown;
+}
+
+export interface HistoryArgs extends Partial<LaneName>, Interruptible {
+  /** Only the attempts that were active within that time. @default all of a lane's, and "7d" without a lane */
+  since?: Duration;
+}
 
 /** `launchTimeout` limits each create. @default "300s" */
 export type LaunchArgs = DryRunArgs & { launchTimeout?: Duration };
@@ -112,7 +130,7 @@ export type LogsArgs = NodeArgs & {
 
 export type EndArgs = AttemptName & Pick<LaneSettings, "force" | "discardEvidence">;
 
-/** A plan's file, or the issue and name of a plan that was submitted. `name` is "plan" by default, as in the file. */
+/** A plan's file, or the issue and name of a plan that was run or submitted. `name` is "plan" by default, as in the file. */
 export type PlanName = string | { issue: number; name?: string };
 
 export interface RunnerLogsArgs extends Interruptible {
@@ -127,6 +145,8 @@ export interface PlanRunOptions extends Interruptible {
   once?: boolean;
   /** Also run again what crashed, was rejected or was cancelled. */
   rerunFailed?: boolean;
+  /** Run these lanes or matrices again, and then the lanes that need them. */
+  rerun?: string | string[];
   /** Stay for decisions, instead of returning at a gate. */
   waitAtGates?: boolean;
   /** Return after that long, leaving the lanes running. */

@@ -7,7 +7,7 @@ import { PROJECT } from "../sandbox/address";
 import { findHandle, type HandleFacts } from "../stacks/compat/handle";
 import type { Session } from "../stacks/session";
 import { stopwatch } from "../util/clock";
-import type { Surroundings } from "../util/surroundings";
+import type { Environment, Surroundings } from "../util/surroundings";
 import { sandboxPlatform } from "./sandbox/platform";
 
 /** The command line, or a program. */
@@ -45,6 +45,9 @@ const googlePlatform: Platform = (caller, layers, { folder, target, defaults }) 
   };
 };
 
+export const usesSandbox = (asked: boolean | undefined, env: Environment): boolean =>
+  asked === true || /^(1|true|yes|on)$/i.test(env.LANES_SANDBOX ?? "");
+
 export async function open(caller: Caller, opening: Opening): Promise<Session> {
   const { given, folder, target } = opening;
   const { sinceAsked = stopwatch() } = caller;
@@ -54,8 +57,11 @@ export async function open(caller: Caller, opening: Opening): Promise<Session> {
     "the handle file",
   );
   const layers = [...given, fromHandle, variableLayer(caller.env, folder), fileLayer(folder)];
-  const rehearses = opening.sandbox === true || /^(1|true|yes|on)$/i.test(caller.env.LANES_SANDBOX ?? "");
-  const part = await (rehearses ? sandboxPlatform : googlePlatform)(caller, layers, opening);
+  const part = await (usesSandbox(opening.sandbox, caller.env) ? sandboxPlatform : googlePlatform)(
+    caller,
+    layers,
+    opening,
+  );
   const session = { ...caller, ...part, sinceAsked };
   return { ...session, ...connect(session, siteOf(part.options), part.options.namePrefix) };
 }

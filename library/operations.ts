@@ -2,11 +2,13 @@
 // Each loads its own code when it is called, so that a poll loads nothing that a launch needs.
 import { resolve } from "node:path";
 import { laneError } from "../lanes/errors";
-import { checkIssue } from "../lanes/names";
-import type { CostResult } from "../stacks/fleet/cost";
+import { checkIssue, laneId, parseLane } from "../lanes/names";
+import type { CostKey, CostResult } from "../stacks/fleet/cost";
+import type { HistoryResult } from "../stacks/fleet/history";
 import type { ListedLane, ListResult } from "../stacks/fleet/list";
 import type { FetchOptions, FetchResult } from "../stacks/inspect/fetch";
 import type { PollResult } from "../stacks/inspect/poll";
+import type { ShowResult } from "../stacks/inspect/show";
 import { wait } from "../stacks/inspect/wait";
 import type { AuditResult } from "../stacks/janitor/audit";
 import type { AuditRecord } from "../stacks/janitor/findings";
@@ -14,7 +16,11 @@ import { DEFAULT_LIMITS, type AuditLimits } from "../stacks/janitor/limits";
 import type { DryRunResult } from "../stacks/launch/dry-run";
 import type { LaunchResult } from "../stacks/launch/ladder-walk";
 import type { WaitedLaunch } from "../stacks/launch/retries";
+import type { PlanDryRun } from "../stacks/plan/dry-run";
+import type { PlanFetch } from "../stacks/plan/fetch";
 import type { PlanResult } from "../stacks/plan/report";
+import type { Rerunning } from "../stacks/plan/reruns";
+import type { PlanResults, Sorting } from "../stacks/plan/results";
 import type { DoctorResult } from "../stacks/project/doctor/doctor";
 import type { GpusResult } from "../stacks/project/gpus";
 import type { InitResult } from "../stacks/project/init/init";
@@ -44,6 +50,8 @@ import {
   type DryRunArgs,
   type Duration,
   type EndArgs,
+  type Following,
+  type HistoryArgs,
   type InitArgs,
   type Interruptible,
   type LaneName,
@@ -58,7 +66,7 @@ import {
   type RunnerLogsArgs,
 } from "./inputs";
 
-export { LaneError };
+export { LaneError, parseLane };
 export type {
   AttemptArgs,
   AttemptName,
@@ -74,10 +82,16 @@ export type {
 export type { LaneName, LaneSettings, LanesOptions, LaunchArgs, LogsArgs, NodeArgs, PlanRunOptions, PollArgs };
 export type { AuditRecord, AuditResult, CostResult, Dashboard, DoctorResult, DryRunResult, FetchResult, InitResult };
 export type { LaunchResult, ListedLane, ListResult, PlanResult, PollResult, RescueResult, Sentinel, TeardownResult };
-export type { GpusResult };
+export type { GpusResult, HistoryArgs, HistoryResult, PlanDryRun, PlanFetch, PlanResults, ShowResult };
 export type { DetachedLaunch, DetachedPlan, PlanName, RunnerLogs, RunnerLogsArgs, RunnerRemoval, RunnerStatus };
 
 type TeardownArgs = AttemptArgs & Pick<LaneSettings, "force" | "discardEvidence">;
+type RerunChoice = Pick<PlanRunOptions, "rerunFailed" | "rerun" | "signal">;
+
+const rerunningOf = ({ rerunFailed = false, rerun = [] }: RerunChoice): Rerunning => ({
+  rerunFailed,
+  rerun: [rerun].flat(),
+});
 
 export class Lanes {
   readonly #client: Client;
@@ -115,7 +129,10 @@ export class Lanes {
   }
 
   /** The same, and then it waits for the verdict of the last retry. The work goes on if the call ends early. */
-  async launchDetachedAndWait({ timeout, ...args }: DryRunArgs & { timeout?: Duration }): Promise<WaitedSubmission> {
+  async launchDetachedAndWait({
+    timeout,
+    ...args
+  }: DryRunArgs & Following & { timeout?: Duration }): Promise<WaitedSubmission> {
     const seconds = this.#client.seconds("timeout", timeout);
     return this.#client.onLaunch(
       args,
@@ -127,7 +144,11 @@ export class Lanes {
   }
 
   /** Launches, waits for the verdict, and relaunches up to `retries` times if the cloud ends the attempt. */
-  async launchAndWait({ timeout, launchTimeout, ...args }: LaunchArgs & { timeout?: Duration }): Promise<WaitedLaunch> {
+  async launchAndWait({
+    timeout,
+    launchTimeout,
+    ...args
+  }: LaunchArgs & Following & { timeout?: Duration }): Promise<WaitedLaunch> {
     const limits = {
       timeout: this.#client.seconds("timeout", timeout),
       launchTimeout: this.#client.seconds("launchTimeout", launchTimeout),
@@ -141,6 +162,14 @@ export class Lanes {
     );
   }
 
+  /** Launches what an attempt ran, by default the lane's latest. To wait or to detach, give the others `rerunOf`. */
+  rerun({
+    attempt = "last",
+    ...args
+  }: Omit<LaunchArgs, "retries" | "rerunOf"> & { attempt?: string }): Promise<LaunchResult> {
+    return this.launch({ ...args, rerunOf: attempt });
+  }
+
   /** What a launch would try, and at what price. It creates nothing. */
   async dryRun(args: DryRunArgs): Promise<DryRunResult> {
     const { dryRun } = await import("../stacks/launch/dry-run.js");
@@ -150,6 +179,21 @@ export class Lanes {
   /** One verdict. A failed lookup is none: it resolves with `ok: false` and `retryable: true`. */
   poll(args: PollArgs): Promise<PollResult> {
     return this.#client.poll(args);
+  }
+
+  /** What an attempt ran, on what, at what cost, what it left, and the next step. */
+  async show(args: AttemptArgs): Promise<ShowResult> {
+    const { show } = await import("../stacks/inspect/show.js");
+    return this.#client.onLane(args, show);
+  }
+
+  /** A lane's attempts, newest first. Without `issue`, those of all lanes. */
+  async history({ issue, suffix, since, signal }: HistoryArgs = {}): Promise<HistoryResult> {
+    const lane = issue === undefined && !suffix ? undefined : laneId(issue as number, suffix ?? undefined);
+    const seconds = this.#client.seconds("since", since ?? (lane ? undefined : "7d"));
+    const filter = { issue: lane?.issue, lane, since: seconds === undefined ? 0 : epochSeconds() - seconds };
+    const { history } = await import("../stacks/fleet/history.js");
+    return this.#client.run({ signal }, (session) => history(session, filter));
   }
 
   /** A final verdict, or the latest one with `timed_out: true`. By default it waits until the VM's deadline. */
@@ -260,15 +304,22 @@ export class Lanes {
     return this.#client.run({ signal: args.signal }, (session) => audit(session, limits, args.delete === true));
   }
 
-  /** An estimate for each issue, lane and attempt. */
-  async cost({ issue, since, signal }: { issue?: number; since?: Duration } & Interruptible = {}): Promise<CostResult> {
+  /** An estimate for each issue, lane and attempt. With `by`, `groups` has the totals by that key. */
+  async cost({
+    issue,
+    since,
+    by,
+    signal,
+  }: { issue?: number; since?: Duration; by?: CostKey } & Interruptible = {}): Promise<CostResult> {
     const seconds = this.#client.seconds("since", since);
     const filter = { issue: checkIssue(issue), since: seconds === undefined ? 0 : epochSeconds() - seconds };
-    const { cost } = await import("../stacks/fleet/cost.js");
-    return this.#client.run({ signal }, (session) => cost(session, filter));
+    const { cost, COST_KEYS } = await import("../stacks/fleet/cost.js");
+    if (by !== undefined && !COST_KEYS.includes(by))
+      throw laneError("usage", `${this.#client.describe("by")} must be one of ${COST_KEYS.join(", ")}.`);
+    return this.#client.run({ signal }, (session) => cost(session, filter, by));
   }
 
-  /** Serves a read-only page on loopback, until `close` is called or the signal fires. */
+  /** Serves live, read-only pages on loopback, until `close` is called or the signal fires. */
   async dashboard({ issue, since = "7d", port = 0, signal }: DashboardArgs = {}): Promise<Dashboard> {
     if (!/^\d{1,5}$/.test(String(port)) || Number(port) > 65_535)
       throw laneError("invalid_settings", `${this.#client.describe("port")} must be a number up to 65535.`);
@@ -276,7 +327,7 @@ export class Lanes {
     const { serveDashboard } = await import("./dashboard/server.js");
     const session = await this.#client.open({ signal });
     signal?.throwIfAborted();
-    return serveDashboard(session, scope, Number(port));
+    return serveDashboard(session, { scope, flags: this.#client.flagsForSite() }, Number(port));
   }
 
   /** The GPUs that `gpu` can ask for, with their counts, zones and prices. It needs no project. */
@@ -318,10 +369,10 @@ export class Lanes {
 
   /** Goes on with a plan from its records, until it is done, has failed or waits at a gate. */
   async runPlan(file: string, options: PlanRunOptions = {}): Promise<PlanResult> {
-    const { once = false, rerunFailed = false, waitAtGates = false, timeout, onProgress, signal } = options;
+    const { once = false, waitAtGates = false, timeout, onProgress, signal } = options;
     const how = {
+      ...rerunningOf(options),
       once,
-      rerunFailed,
       waitAtGates,
       onProgress,
       timeoutSeconds: this.#client.seconds("timeout", timeout),
@@ -334,12 +385,47 @@ export class Lanes {
   }
 
   /** Checks a plan, sends its code, inputs and secrets, and leaves it to the runner. */
-  async runPlanDetached(
-    file: string,
-    { rerunFailed = false, signal }: Pick<PlanRunOptions, "rerunFailed" | "signal"> = {},
-  ): Promise<DetachedPlan> {
+  async runPlanDetached(file: string, options: RerunChoice = {}): Promise<DetachedPlan> {
     const { submitPlan } = await import("../stacks/runner/submit/plan.js");
-    return this.#client.onPlanFile(file, { signal }, (session, path) => submitPlan(session, path, rerunFailed));
+    return this.#client.onPlanFile(file, { signal: options.signal }, (session, path) =>
+      submitPlan(session, path, rerunningOf(options)),
+    );
+  }
+
+  /** Which lanes a run would launch, and at what price. It creates nothing. */
+  async dryRunPlan(file: string, options: RerunChoice = {}): Promise<PlanDryRun> {
+    const { dryRunPlan } = await import("../stacks/plan/dry-run.js");
+    return this.#client.onPlanFile(file, { signal: options.signal }, (session, path) =>
+      dryRunPlan(session, path, rerunningOf(options)),
+    );
+  }
+
+  /** Each lane's matrix values, state, metrics, code and cost. */
+  async planResults(plan: PlanName, { signal, ...sorting }: Sorting & Interruptible = {}): Promise<PlanResults> {
+    const { resultsOf } = await import("../stacks/plan/results.js");
+    const results = resultsOf(await this.planStatus(plan, { signal }), sorting);
+    for (const { note, code } of results.warnings) this.#client.caller.warn(note, code);
+    return results;
+  }
+
+  /** The same table as CSV, in which users' text stays text in a spreadsheet. */
+  async planResultsCsv(plan: PlanName, options: Sorting & Interruptible = {}): Promise<string> {
+    const { resultsCsv } = await import("../stacks/plan/results-csv.js");
+    return resultsCsv(await this.planResults(plan, options));
+  }
+
+  /** Fetches each lane's last attempt into a folder of `to` that has the lane's name. */
+  async fetchPlan(
+    plan: PlanName,
+    { to, signal, ...options }: Omit<FetchOptions, "from"> & Interruptible & { to: string },
+  ): Promise<PlanFetch> {
+    const [{ showPlan }, { fetchPlan }] = await Promise.all([
+      import("../stacks/runner/plans.js"),
+      import("../stacks/plan/fetch.js"),
+    ]);
+    return this.#client.onPlan(plan, { signal }, async (session, which) =>
+      fetchPlan(session, await showPlan(session, which), resolve(session.folder, to), options),
+    );
   }
 
   async planStatus(plan: PlanName, { signal }: Interruptible = {}): Promise<PlanResult> {

@@ -9,7 +9,7 @@ export function defineCompletionCommands(program: Command): void {
   define(
     program
       .command("completion")
-      .description("print the script that makes a shell complete commands and flags")
+      .description("print the script that makes a shell complete commands, flags and lanes")
       .addArgument(new Argument("<shell>").choices(SHELLS)),
     {
       examples: [
@@ -28,7 +28,7 @@ export function defineCompletionCommands(program: Command): void {
     .command("__complete", { hidden: true })
     .argument("[words...]")
     .action(async (words: string[]) => {
-      const { kind, candidates } = (await import("../completion.js")).complete(program, words);
+      const { kind, candidates } = await (await import("../completion.js")).completeWithLanes(program, words);
       await writeOut([kind, ...candidates.map(({ word, help }) => `${word}\t${help}`), ""].join("\n"));
     });
 }

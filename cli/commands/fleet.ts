@@ -1,4 +1,4 @@
-import type { Command } from "commander";
+import { Option, type Command } from "commander";
 import { DEFAULT_LIMITS } from "../../stacks/janitor/limits";
 import { define, withSite } from "../define";
 import { exitCodeOfAudit } from "../exit-codes";
@@ -31,14 +31,16 @@ export function defineFleetCommands(program: Command): void {
     exitCode: exitCodeOfAudit,
   });
 
-  const cost = command("cost", "estimate what each issue, lane and attempt has cost");
+  const cost = command("cost", "estimate what each issue, lane and attempt has cost").addOption(
+    new Option("--by <key>", "give the totals by that key").choices(["owner", "issue", "intent"]),
+  );
   define(withSite(cost.option("--since <duration>", "only attempts that were active within that time")), {
-    examples: ["lanes cost --issue 7"],
+    examples: ["lanes cost --issue 7", "lanes cost --since 30d --by owner"],
     run: (lanes, args) => lanes.cost(args),
     render: render.cost,
   });
 
-  const dashboard = command("dashboard", "serve a read-only page on loopback, until interrupted")
+  const dashboard = command("dashboard", "serve live, read-only pages on loopback, until interrupted")
     .option("--since <duration>", "how far back the timeline goes", "7d")
     .option("--port <number>", "default: a free one", "0");
   define(withSite(dashboard), {

@@ -11,18 +11,32 @@ export function defineInspectCommands(program: Command): void {
   const verdict = (name: string, description: string): Command =>
     lane(name, description).option("--max-sentinels <count>", "list only the newest sentinels (default: all)");
 
+  define(withSite(lane("show", "tell what an attempt ran, what it left, and the next step")), {
+    examples: ["lanes show 7-gpu", "lanes show 7-gpu --attempt att-20260102-030405-k3x9q"],
+    run: (lanes, args) => lanes.show(args),
+    render: async (result) => (await import("../render/attempts.js")).shown(result),
+  });
+
+  const history = withLane(
+    program.command("history").description("list a lane's attempts, or those of all lanes, newest first"),
+    { existing: false },
+  ).option("--since <duration>", "only those that were active within that time (default: all, and 7d without a lane)");
+  define(withSite(history), {
+    examples: ["lanes history 7-gpu", "lanes history --since 2d  # of all lanes"],
+    run: (lanes, args) => lanes.history(args),
+    render: async (result) => (await import("../render/attempts.js")).history(result),
+    laneIsOptional: true,
+  });
+
   define(withSite(verdict("poll", "print one verdict")), {
-    examples: [
-      "lanes poll --issue 7 --lane-suffix gpu",
-      "lanes poll --handle-file .claude/cache/issue-7-handle.json --json",
-    ],
+    examples: ["lanes poll 7-gpu", "lanes poll --handle-file .claude/cache/issue-7-handle.json --json"],
     run: (lanes, args) => lanes.poll(args),
     render: render.verdict,
   });
 
   const wait = verdict("wait", "block for a final verdict; exit 0 for done, 10 for gate, 1 for dead, 75 on timeout");
   define(withSite(wait.option("--timeout <duration>", "default: until the VM's deadline")), {
-    examples: ["lanes wait --issue 7 --timeout 2h"],
+    examples: ["lanes wait 7 --timeout 2h"],
     run: (lanes, args) => lanes.wait(args),
     render: render.verdict,
     exitCode: exitCodeOfWait,
@@ -34,7 +48,7 @@ export function defineInspectCommands(program: Command): void {
     .option("--node <number>", "of several nodes, this one's (default: 0)")
     .option("--setup", "print the setup's output instead");
   define(withSite(logs), {
-    examples: ["lanes logs --issue 7 --tail 100 --follow", "lanes logs --issue 7 --setup"],
+    examples: ["lanes logs 7 --tail 100 --follow", "lanes logs 7 --setup"],
     run: (lanes, args) => lanes.logs(args, writeOut).then(() => undefined),
     ownStream: true,
   });
@@ -47,9 +61,9 @@ export function defineInspectCommands(program: Command): void {
     .addOption(new Option("--from <source>", "where to read").choices(["record", "hub"]).default("record"));
   define(withSite(addOptions(fetch, ["hubRepo"])), {
     examples: [
-      "lanes fetch --issue 7 --to results/",
-      "lanes fetch --issue 7 --to results/ --only 'outputs/**/*.json' --only workload.log --code",
-      "lanes fetch --issue 7 --attempt att-20260102-030405-k3x9q --to earlier/",
+      "lanes fetch 7 --to results/",
+      "lanes fetch 7 --to results/ --only 'outputs/**/*.json' --only workload.log --code",
+      "lanes fetch 7 --attempt att-20260102-030405-k3x9q --to earlier/",
     ],
     run: (lanes, args) => lanes.fetch(args),
     render: (result) => render.fields(result, ["attempt_id", "to", "files", "bytes", "complete"]),
@@ -60,7 +74,7 @@ export function defineInspectCommands(program: Command): void {
     .option("--node <number>", "of several nodes, this one (default: 0)")
     .argument("[argv...]", "a command to run instead, after --");
   define(withSite(ssh), {
-    examples: ["lanes ssh --issue 7 -- nvidia-smi"],
+    examples: ["lanes ssh 7 -- nvidia-smi"],
     run: async (lanes, args: NodeArgs, command) => {
       process.exitCode = await lanes.ssh({ ...args, command });
       return undefined;

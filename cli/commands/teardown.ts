@@ -8,26 +8,26 @@ export function defineTeardownCommands(program: Command): void {
     addOptions(withLane(program.command(name).description(description)), keys);
 
   define(withSite(lane("park", "at a blocking gate: print the sentinels, and destroy the stack")), {
-    examples: ["lanes park --issue 7"],
+    examples: ["lanes park 7"],
     run: (lanes, args) => lanes.park(args),
     render: render.verdict,
   });
 
   const finalize = lane("finalize", "verify an ended lane's record, and destroy its stack");
   define(withSite(finalize.option("--skip-confirm-artifacts", "do not verify; a live lane is stopped and saved")), {
-    examples: ["lanes finalize --issue 7 --lane-suffix gpu"],
+    examples: ["lanes finalize 7-gpu"],
     run: (lanes, args) => lanes.finalize(args),
     render: render.verdict,
   });
 
   define(withSite(lane("cancel", "stop a live lane, save its evidence, and destroy its stack")), {
-    examples: ["lanes cancel --issue 7"],
+    examples: ["lanes cancel 7"],
     run: (lanes, args) => lanes.cancel(args),
     render: render.verdict,
   });
 
   define(withSite(lane("rescue", "finish a failed save from the kept disk, on a small CPU machine", ["saveTimeout"])), {
-    examples: ["lanes rescue --issue 7"],
+    examples: ["lanes rescue 7"],
     run: (lanes, args) => lanes.rescue(args),
     render: render.verdict,
   });

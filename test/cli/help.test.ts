@@ -57,6 +57,16 @@ describe("--help", () => {
   }
 });
 
+describe("the options in --help", () => {
+  it("are in groups, with the common ones first", () => {
+    const help = buildProgram().commands[0].helpInformation();
+    const headings = help.match(/^\w.*:$/gm);
+    expect([headings[1], headings.at(-1)]).to.deep.equal(["Common options:", "Where, and output:"]);
+    expect(headings).to.include.members(["The machine:", "Time limits:"]);
+    expect(/^ {2}-.*/m.exec(help)[0]).to.include("--intent");
+  });
+});
+
 describe("completion", () => {
   const program = buildProgram();
   const offered = (line) => complete(program, line.split(" ")).candidates.map(({ word }) => word);

@@ -1,7 +1,5 @@
 import { expect } from "chai";
-import { join as commandLine } from "shlex";
 import { bootGuest, runGuest } from "../support/guest";
-import { CLI, start } from "../support/processes";
 import { scenario } from "../support/scenario";
 
 describe("cost, and output for a terminal", () => {
@@ -14,6 +12,7 @@ describe("cost, and output for a terminal", () => {
         runGuest(rig, "true", { stack: "issue-8" }),
       ]);
       rig.write("lanes.yaml", "prices:\n  e2-standard-2: 3600\n");
+      await Promise.all(["issue-7-a", "issue-7-b", "issue-8"].map((stack) => rig.gone(stack)));
       const { issues, usd, prices_as_of } = await rig.succeeds("cost --issue 7");
       const [a, b] = issues[0].lanes;
       expect([issues.length, a.lane, b.attempts[0].status, prices_as_of]).to.deep.equal([
@@ -25,18 +24,23 @@ describe("cost, and output for a terminal", () => {
       expect(a.usd.work).to.be.at.least(2).and.closeTo(a.attempts[0].seconds.work, 0.6);
       expect(usd.total).to.be.closeTo(a.usd.total + b.usd.total, 0.001);
 
-      const onTerminal = (words) => {
-        const line = commandLine([process.execPath, CLI, ...words.split(" ")]);
-        const script = "import pty, sys; pty.spawn(['sh', '-c', 'stty cols 120 rows 40; ' + sys.argv[1]])";
-        return start("python3", ["-c", script, line], { cwd: rig.cwd, env: rig.env });
-      };
-      expect((await onTerminal("cost")).stdout)
+      const byIssue = await rig.succeeds("cost --by issue");
+      expect(byIssue.groups.map(({ key, attempts }) => [key, attempts])).to.have.deep.members([
+        [7, 2],
+        [8, 1],
+      ]);
+      expect(byIssue.groups.find(({ key }) => key === 7).usd).to.deep.equal(usd);
+      expect((await rig.succeeds("cost --by intent")).groups).to.deep.equal([
+        { key: "cpu-small", attempts: 3, usd: byIssue.usd, left_out: [] },
+      ]);
+      expect((await rig.onTerminal("cost --by owner")).stdout).to.match(/│ \S+@\S+ +│ 3 +│/);
+      expect((await rig.onTerminal("cost")).stdout)
         .to.match(/│ +issue-7-a +│/)
         .and.not.include('"ok"');
       const latch = rig.latch();
       await bootGuest(rig, `printf '\\033]0;title\\007epoch 1\\n'; ${latch.wait}`, { stack: "issue-9" });
       await rig.logged("epoch", "issue-9");
-      const waiting = onTerminal("wait --issue 9");
+      const waiting = rig.onTerminal("wait --issue 9");
       await waiting.printed(/[⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏] \d+s issue-9: workload/);
       latch.open();
       expect((await waiting).stdout).to.not.include("\x1b]0;");

@@ -7,6 +7,7 @@ import { createServer, type RequestListener, type Server } from "node:http";
 import { tmpdir } from "node:os";
 import { basename, dirname, join, resolve } from "node:path";
 import { expect } from "chai";
+import { join as commandLine } from "shlex";
 import { injectFault, startSandbox, stopSandbox } from "../../dist/sandbox/control";
 import { connect } from "../../lanes/context";
 import { parseStackName } from "../../lanes/names";
@@ -80,6 +81,13 @@ export class Rig {
   lanes(words: string, exact: string[] = [], options = {}) {
     const env = { ...this.env, ...options.env };
     return start(process.execPath, [CLI, ...words.split(" "), ...exact], { cwd: this.cwd, ...options, env });
+  }
+
+  /** Runs the command as a person does, and gives what that person sees. */
+  onTerminal(words: string, exact: string[] = []) {
+    const line = commandLine([process.execPath, CLI, ...words.split(" "), ...exact]);
+    const script = "import pty, sys; pty.spawn(['sh', '-c', 'stty cols 120 rows 40; ' + sys.argv[1]])";
+    return start("python3", ["-c", script, line], { cwd: this.cwd, env: this.env });
   }
 
   async succeeds(words: string, exact: string[] = [], options = {}) {
