@@ -54,6 +54,7 @@ const layerRules = [
 
 const oneWayToWait = {
   files: ["{cli,library,stacks,lanes,startup,cloud}/**/*.ts"],
+  ignores: ["library/dashboard/browser/**"],
   rules: {
     "no-restricted-globals": ["error", { name: "setTimeout", message: "Use util/waiting.ts." }],
     "no-restricted-imports": ["error", { name: "node:timers/promises", message: "Use util/waiting.ts." }],

@@ -14,7 +14,7 @@ const LINK_SECONDS = LARGE_BYTES / LINK_BYTES_PER_SECOND;
 
 export interface Row {
   what: string;
-  unit: "s" | "MB";
+  unit: "s" | "MB" | "requests";
   lanes: number[];
   baseline?: number[];
   /** The most that the ratio may be; without a baseline, the most that the figure may be. */

@@ -2,6 +2,7 @@
 import { availableParallelism } from "node:os";
 import { parseArgs } from "node:util";
 import Table from "cli-table3";
+import { endedOverview, logLine, runningOverview } from "./dashboard";
 import { endedFleet, runningFleet } from "./fleet";
 import { largeFile, logging, poweroff, smallFiles } from "./guest";
 import { insert, plan, poll, whole } from "./launch";
@@ -23,6 +24,9 @@ const BENCHMARKS: Record<string, Benchmark> = {
   "nodes-off": nodesOff,
   "running-fleet": runningFleet,
   "ended-fleet": endedFleet,
+  "ended-overview": endedOverview,
+  "running-overview": runningOverview,
+  "log-line": logLine,
   "runner-retry": runnerRetry,
   "runner-tick": runnerTick,
   "runner-memory": runnerMemory,
@@ -46,7 +50,10 @@ function cellsOf({ what, unit, lanes, baseline, target }: Row): string[] {
     `${median(values).toFixed(digits)} ${unit} (${Math.min(...values).toFixed(digits)}–${Math.max(...values).toFixed(digits)})`;
   const figure = median(lanes) / (baseline ? median(baseline) : 1);
   const compared = baseline ? [shown(baseline), `${figure.toFixed(2)}×`] : ["", ""];
-  const judged = target ? [`${target}${baseline ? "×" : ` ${unit}`}`, figure <= target ? "holds" : "MISSED"] : ["", ""];
+  const judged =
+    target !== undefined
+      ? [`${target}${baseline ? "×" : ` ${unit}`}`, figure <= target ? "holds" : "MISSED"]
+      : ["", ""];
   return [what, shown(lanes), ...compared, ...judged];
 }
 

@@ -13,7 +13,7 @@ if (modified("node_modules/.package-lock.json") < modified("package-lock.json"))
 }
 const folders = ["util", "lanes", "startup", "stacks", "cloud", "library", "cli", "sandbox", "examples"];
 const sources = [...readdirSync("."), ...folders.flatMap(filesIn)].filter((path) =>
-  /\.(ts|py|sh|proto|json)$/.test(path),
+  /\.(ts|py|sh|proto|json|css)$/.test(path),
 );
 if (sources.some((path) => modified(path) > modified("dist/.built"))) run(process.execPath, "scripts/build.mjs");
 if (process.argv.includes("--test-tools")) run(process.execPath, "scripts/install-test-tools.mjs");

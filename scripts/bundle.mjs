@@ -45,6 +45,15 @@ const results = await Promise.all([
   build({ ...common, entryPoints: ADAPTERS, external: ["protobufjs", "write-file-atomic"], plugins: [englishOnly] }),
   // The runner starts before any package has been fetched, and never installs Pulumi from npm.
   build({ ...common, entryPoints: ["runner.ts"], external: ["pulumi/*"], plugins: [englishOnly] }),
+  // The dashboard's script and styles, with their libraries, so that its pages need no network.
+  build({
+    entryPoints: ["library/dashboard/browser/main.ts"],
+    outdir: "dist/dashboard",
+    target: "es2022",
+    bundle: true,
+    minify: true,
+    metafile: true,
+  }),
 ]);
 
 // The runner's bundle holds the packages that the Pulumi program, its hooks and the adapters import.

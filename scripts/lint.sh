@@ -16,6 +16,7 @@ eslint --max-warnings 0 .
 node scripts/bootstrap.mjs
 node scripts/generate.mjs --check
 tsc --noEmit --incremental false --tsBuildInfoFile null
+tsc --project library/dashboard/browser
 git ls-files -z --cached --others --exclude-standard '*.sh' .ci/run | xargs -0 shellcheck
 ruff check --quiet .
 ruff format --check --quiet .

@@ -1,7 +1,7 @@
 // The attempt that a command is about.
 import type { Context } from "../lanes/context";
 import { laneError } from "../lanes/errors";
-import { laneFlags, stackName, type LaneId } from "../lanes/names";
+import { laneWord, stackName, type LaneId } from "../lanes/names";
 import { nodesOf } from "../lanes/state/nodes";
 import { observeLane, type Observation } from "../lanes/state/observe";
 import { LaneError } from "../util/errors";
@@ -23,7 +23,7 @@ export function unknownTargetError({ site }: Context, { lane, attemptId }: Targe
   if (attemptId)
     return laneError(
       "unknown_attempt",
-      `${stackName(lane)} has no attempt ${attemptId} in ${where}. \`lanes poll ${laneFlags(lane)}\` shows the latest.`,
+      `${stackName(lane)} has no attempt ${attemptId} in ${where}. \`lanes poll ${laneWord(lane)}\` shows the latest.`,
     );
   return laneError(
     "missing_handle_sidecar",

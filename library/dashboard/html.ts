@@ -3,7 +3,7 @@ export class Html {
   constructor(readonly markup: string) {}
 }
 
-type Value = Html | string | number | null | undefined | false | Value[];
+export type Value = Html | string | number | null | undefined | false | Value[];
 
 function markupOf(value: Value): string {
   if (value instanceof Html) return value.markup;

@@ -1,25 +1,32 @@
+// The dashboard's HTTP server: who may ask, and the headers that keep other sites and workloads' text out.
 import { randomBytes } from "node:crypto";
-import { once } from "node:events";
-import { createServer, type IncomingMessage } from "node:http";
+import { once, setMaxListeners } from "node:events";
+import { createServer, type IncomingMessage, type ServerResponse } from "node:http";
 import type { AddressInfo } from "node:net";
+import { Readable } from "node:stream";
+import { pipeline } from "node:stream/promises";
+import { withSignal } from "../../lanes/context";
 import { asLaneError, laneError } from "../../lanes/errors";
-import { ATTEMPT_ID, tryParseStackName } from "../../lanes/names";
-import type { Observation } from "../../lanes/state/observe";
-import { readAttemptDetail, readOverview, type Overview, type Scope } from "../../stacks/fleet/overview";
 import type { Session } from "../../stacks/session";
-import { html } from "./html";
-import { attemptPage, overviewPage, page } from "./pages";
+import { withTimeLimit } from "../../util/waiting";
+import { warningOnce } from "../../util/warnings";
+import { plainAnswer, statusOfError, type Answer } from "./answer";
+import type { Site } from "./pages/layout";
+import { Routes } from "./routes";
 
 const HEADERS = {
-  "content-type": "text/html; charset=utf-8",
+  // xterm.js writes its colours into style elements.
   "content-security-policy":
-    "default-src 'none'; style-src 'unsafe-inline'; frame-ancestors 'none'; base-uri 'none'; form-action 'none'",
+    "default-src 'none'; script-src 'self'; connect-src 'self'; style-src 'self' 'unsafe-inline'; img-src data:; frame-ancestors 'none'; base-uri 'none'; form-action 'self'",
+  "cross-origin-resource-policy": "same-origin",
+  "cross-origin-opener-policy": "same-origin",
   "x-content-type-options": "nosniff",
   "referrer-policy": "no-referrer",
   "cache-control": "no-store",
 };
 
-const notice = (text: string, live = false): string => page("Lanes", html`<section>${text}</section>`, live);
+/** A site can point its own name at 127.0.0.1. Any port will do, for a tunnel. */
+const LOOPBACK_HOST = /^(127\.0\.0\.1|localhost|\[::1\])(:\d+)?$/i;
 
 export interface Dashboard {
   ok: true;
@@ -28,42 +35,46 @@ export interface Dashboard {
   close: () => void;
 }
 
+async function send(response: ServerResponse, { status = 200, headers, body }: Answer): Promise<void> {
+  response.writeHead(status, { ...HEADERS, ...headers });
+  if (typeof body === "string" || Buffer.isBuffer(body)) response.end(body);
+  else await pipeline(Readable.from(body), response);
+}
+
 /** It serves until it is closed, or until the session's signal fires. */
-export async function serveDashboard(session: Session, scope: Scope, port: number): Promise<Dashboard> {
+export async function serveDashboard(given: Session, site: Omit<Site, "project">, port: number): Promise<Dashboard> {
   const root = `/${randomBytes(16).toString("hex")}/`;
-  const cache = new Map<string, Observation>();
-  // Tabs that reload at the same time share one reading.
-  let reading: Promise<Overview> | undefined;
+  const closing = new AbortController();
+  setMaxListeners(0, closing.signal);
+  const session = withSignal(warningOnce(given), closing.signal);
+  const routes = new Routes(session, { ...site, project: session.site.project });
 
-  async function answer({ method, url = "" }: IncomingMessage): Promise<[number, string]> {
-    const [path, search] = url.split("?");
-    const query = new URLSearchParams(search);
-    if (path !== root) return [404, notice("Use the whole address that `lanes dashboard` printed.")];
-    if (method !== "GET" && method !== "HEAD") return [405, notice("The dashboard is read-only.")];
-    if (!query.has("lane")) {
-      reading ??= readOverview(session, scope, cache).finally(() => (reading = undefined));
-      return [200, overviewPage(session.site.project, await reading)];
-    }
-    const [lane, attemptId] = [tryParseStackName(query.get("lane") ?? ""), query.get("attempt") ?? ""];
-    if (!lane || !ATTEMPT_ID.test(attemptId)) return [404, notice("That names no attempt.")];
-    const node = query.get("node");
-    if (node !== null && !/^\d{1,2}$/.test(node)) return [404, notice("That names no node.")];
-    return [200, attemptPage(await readAttemptDetail(session, lane, attemptId, node ? Number(node) : undefined))];
-  }
-
-  function failure(error: unknown): [number, string] {
-    const known = asLaneError(error);
-    if (!known && !session.signal?.aborted) session.warn(String((error as Error).stack));
-    return [
-      ["unknown_attempt", "unknown_node"].includes(String(known?.reason)) ? 404 : 503,
-      notice(`Nothing can be shown, which says nothing about the lanes. ${(error as Error).message}`, true),
-    ];
+  async function answer({ method, url = "", headers }: IncomingMessage, signal: AbortSignal): Promise<Answer> {
+    const [, path = "", search] = /^([^?]*)\??(.*)$/s.exec(url) ?? [];
+    if (!LOOPBACK_HOST.test(headers.host ?? ""))
+      return plainAnswer(403, "The dashboard answers only at 127.0.0.1 and localhost.");
+    if (!path.startsWith(root)) return plainAnswer(404, "Use the whole address that `lanes dashboard` printed.");
+    if (method !== "GET" && method !== "HEAD") return plainAnswer(405, "The dashboard is read-only.");
+    return routes.answer(path.slice(root.length), new URLSearchParams(search), signal);
   }
 
   const server = createServer((request, response) => {
-    void answer(request)
-      .catch(failure)
-      .then(([status, body]) => response.writeHead(status, HEADERS).end(body));
+    void withTimeLimit(Infinity, closing.signal, async (own) => {
+      response.on("close", () => own.abort());
+      try {
+        await send(response, await answer(request, own.signal));
+      } catch (error) {
+        const known = asLaneError(error);
+        const hasLeft =
+          (error as NodeJS.ErrnoException).code === "ERR_STREAM_PREMATURE_CLOSE" || closing.signal.aborted;
+        if (response.headersSent) {
+          if (!hasLeft) session.warn(`A download was broken off: ${(error as Error).message}`);
+          return void response.destroy();
+        }
+        if (!known && !own.signal.aborted) session.warn(String((error as Error).stack));
+        await send(response, plainAnswer(statusOfError(error), (error as Error).message));
+      }
+    });
   });
   await once(server.listen(port, "127.0.0.1"), "listening").catch((error: Error) => {
     throw laneError(
@@ -71,7 +82,11 @@ export async function serveDashboard(session: Session, scope: Scope, port: numbe
       `The port ${port} cannot be used: ${error.message}. Leave out --port to get a free one.`,
     );
   });
-  const close = (): void => server.close().closeAllConnections();
-  session.signal?.addEventListener("abort", close);
+  const close = (): void => {
+    closing.abort();
+    server.close().closeAllConnections();
+  };
+  given.signal?.addEventListener("abort", close);
+  routes.warmUp();
   return { ok: true, url: `http://127.0.0.1:${(server.address() as AddressInfo).port}${root}`, close };
 }

@@ -23,7 +23,7 @@ export interface LaneAttempts {
   observe: (attemptId: string) => Promise<OrError<Observation>>;
 }
 
-function lastActivity(seen: Observation): number {
+export function lastActivity(seen: Observation): number {
   const { teardown, operations } = seen;
   const diskGoneAt = teardown?.machineOffAt ? teardown.at : 0;
   return Math.max(machineOffAt(seen), diskGoneAt, ...operations.map(({ insertTime }) => parseTime(insertTime)));

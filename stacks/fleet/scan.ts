@@ -60,14 +60,36 @@ export interface LatestAttempts {
 
 export interface AttemptFilter {
   issue?: number;
+  /** Only this lane of the issue. */
+  lane?: LaneId;
   /** In epoch seconds. period.ts says which older attempts are still included. */
   since?: number;
 }
 
+export interface ScannedLane {
+  lane: LaneId;
+  latest: OrError<LatestView>;
+  /** Oldest first. */
+  attempts: ScannedAttempt[];
+}
+
 export interface AllAttempts {
   billing: Billing;
-  /** Each lane's attempts are oldest first. */
-  lanes: { lane: LaneId; latest: OrError<LatestView>; attempts: ScannedAttempt[] }[];
+  lanes: ScannedLane[];
+}
+
+export interface LaneReading {
+  /** Absent for a lane that has nothing in the period. */
+  scanned?: ScannedLane;
+  leaseGeneration?: string;
+}
+
+/** For a caller that scans again and again. */
+export interface ScanMemory {
+  /** Attempts that can no longer change, by id. The scan adds to it. */
+  attempts: Map<string, Observation>;
+  /** Gives a lane's reading, and calls `read` only if it has none that still holds. */
+  lane: (lane: LaneId, read: () => Promise<LaneReading>, billing: Billing) => Promise<LaneReading>;
 }
 
 export interface Resources extends Billing {
@@ -81,6 +103,8 @@ export interface Resources extends Billing {
   /** The stacks that no engine holds, and whose lanes have no VM. */
   quietStacks: { lane: LaneId; view: OrError<LaneView> }[];
 }
+
+type Observer = (lane: LaneId, attemptId: string, lease?: Lease) => Promise<OrError<Observation>>;
 
 interface Listings extends Omit<Billing, "vms"> {
   vms: Instance[];
@@ -105,6 +129,7 @@ export class Scan {
   private readonly views = new Map<string, Promise<OrError<LaneView>>>();
   private readonly attemptsWithVm = new Map<string, Promise<OrError<Observation>>>();
   private listings?: Promise<Listings>;
+  private state?: Promise<StateListing | undefined>;
 
   constructor(private readonly session: Session) {}
 
@@ -131,6 +156,22 @@ export class Scan {
       };
     };
     return (this.listings ??= read());
+  }
+
+  private listState(): Promise<StateListing | undefined> {
+    return (this.state ??= listState(this.session));
+  }
+
+  /** What the listings alone say of each lane. A launch, a teardown and a rescue each change that. */
+  async summaries(): Promise<(lane: LaneId) => { text: string; isActive: boolean }> {
+    const [{ vms, owners, detached }, { found: state }] = await Promise.all([this.list(), orError(this.listState())]);
+    const withVm = vms.flatMap((vm) => attemptOf(vm) ?? []).map(({ lane }) => stackName(lane));
+    const locked = (state?.locks ?? []).filter((lock) => !isDead(lock)).map(({ stack }) => stack);
+    const [active, stacks] = [new Set([...withVm, ...detached, ...locked]), new Set(state?.stacks)];
+    return (lane) => {
+      const name = stackName(lane);
+      return { text: JSON.stringify([stacks.has(name), owners.get(name)]), isActive: active.has(name) };
+    };
   }
 
   private async observe(lane: LaneId, known?: Leased): Promise<LaneView> {
@@ -193,47 +234,66 @@ export class Scan {
     return { billing, lanes: latest };
   }
 
-  /** Every attempt in the period, by lane and then by time. `cache` keeps those that can no longer change. */
-  async allAttempts({ issue, since = 0 }: AttemptFilter, cache = new Map<string, Observation>()): Promise<AllAttempts> {
+  private async readLane(lane: LaneId, since: number, observe: Observer): Promise<LaneReading> {
     const { session } = this;
     const { bucket } = session.cloud;
-    const [{ lanes, owners, detached }, billing] = await Promise.all([this.lanes(issue), this.billing(issue)]);
-    const onVm = new Map(billing.vms.map(({ vm, attempt }) => [attemptRunBy(vm)?.attemptId, attempt]));
-    const observe = async (lane: LaneId, id: string, lease?: Lease): Promise<OrError<Observation>> => {
-      const known = onVm.get(id) ?? (cache.has(id) ? { found: cache.get(id) as Observation } : undefined);
-      if (known) return known;
-      const reading = await orError(this.limitLookups(observeAttempt, session, lane, id, { lease }));
-      const { found } = reading;
-      if (found?.teardown && !classify(found).unsaved && !found.damaged?.length) cache.set(id, found);
-      return reading;
-    };
-    const ofLane = async (lane: LaneId): Promise<AllAttempts["lanes"]> => {
-      const billed = new Set(owners.get(stackName(lane))?.map(({ attemptId }) => attemptId));
-      const { found: leased, error } = await orError(this.limitReads(readLease, bucket, lane));
-      const lease = leased?.lease;
-      const lastId = (billed.size === 0 && provesTeardown(lease) && lease?.attemptId) || undefined;
-      const listed: OrError<string[]> =
-        lastId && attemptTime(lastId) < since
-          ? { found: [lastId] }
-          : await orError(this.limitReads(listAttempts, bucket, lane));
-      const ids = [...new Set([...(listed.found ?? []), ...billed])].sort().reverse();
-      const attempts = await this.limitLanes(() =>
-        attemptsSince(session, { lane, ids, billing: billed, observe: (id) => observe(lane, id, lease) }, since),
-      );
+    const { owners, detached } = await this.list();
+    const billed = new Set(owners.get(stackName(lane))?.map(({ attemptId }) => attemptId));
+    const { found: leased, error } = await orError(this.limitReads(readLease, bucket, lane));
+    const lease = leased?.lease;
+    const lastId = (billed.size === 0 && lease?.attemptId) || undefined;
+    const listed: OrError<string[]> =
+      lastId && provesTeardown(lease) && attemptTime(lastId) < since
+        ? { found: [lastId] }
+        : await orError(this.limitReads(listAttempts, bucket, lane));
+    const ids = [...new Set([...(listed.found ?? []), ...billed])].sort().reverse();
+    const attempts = await attemptsSince(
+      session,
+      { lane, ids, billing: billed, observe: (id) => observe(lane, id, lease) },
+      since,
+    );
+    const latestOf = async (): Promise<ScannedLane["latest"] | undefined> => {
       const failure = error ?? listed.error;
-      if (failure) return [{ lane, latest: { error: failure }, attempts }];
-      if (detached.has(stackName(lane))) return [{ lane, latest: await this.viewOf(lane, leased), attempts }];
-      if (attempts.length === 0 && billed.size === 0 && !lease?.queued) return [];
+      if (failure) return { error: failure };
+      if (detached.has(stackName(lane))) return this.viewOf(lane, leased);
+      if (attempts.length === 0 && billed.size === 0 && !lease?.queued) return undefined;
       const current = attempts.find(({ attemptId }) => attemptId === lastId)?.reading.found;
-      return [{ lane, latest: current ? { found: { lease, current } } : await this.viewOf(lane, leased), attempts }];
+      const isElsewhere = lease?.held && lease.project !== session.site.project;
+      return current && !isElsewhere ? { found: { lease, current } } : this.viewOf(lane, leased);
     };
-    return { billing, lanes: (await Promise.all(lanes.map(ofLane))).flat() };
+    const latest = await latestOf();
+    return { scanned: latest && { lane, latest, attempts }, leaseGeneration: leased?.generation };
   }
 
-  /** All that bills or may be left over, each with the attempt that it belongs to. */
-  async resources(): Promise<Resources> {
+  /** Every attempt in the period, by lane and then by time. */
+  async allAttempts({ issue, lane: only, since = 0 }: AttemptFilter, memory?: ScanMemory): Promise<AllAttempts> {
+    const [{ lanes, owners }, billing] = await Promise.all([this.lanes(issue), this.billing(issue)]);
+    const onVm = new Map(billing.vms.map(({ vm, attempt }) => [attemptRunBy(vm)?.attemptId, attempt]));
+    const observe: Observer = async (lane, id, lease) => {
+      const remembered = memory?.attempts.get(id);
+      const known = onVm.get(id) ?? (remembered && { found: remembered });
+      if (known) return known;
+      const reading = await orError(this.limitLookups(observeAttempt, this.session, lane, id, { lease }));
+      const { found } = reading;
+      if (found?.teardown && !classify(found).unsaved && !found.damaged?.length) memory?.attempts.set(id, found);
+      return reading;
+    };
+    const ofLane = (lane: LaneId): Promise<LaneReading> => {
+      const read = (): Promise<LaneReading> => this.limitLanes(() => this.readLane(lane, since, observe));
+      return memory ? memory.lane(lane, read, billing) : read();
+    };
+    const wanted = lanes.filter((lane) => !only || stackName(lane) === stackName(only));
+    // Those that bill go first, and then the newest issues, for a caller that shows lanes as they arrive.
+    const bills = (lane: LaneId): number => Number(owners.has(stackName(lane)));
+    const inTurn = wanted.toReversed().sort((a, b) => bills(b) - bills(a));
+    const readings = new Map(await Promise.all(inTurn.map(async (lane) => [lane, await ofLane(lane)] as const)));
+    return { billing, lanes: wanted.flatMap((lane) => readings.get(lane)?.scanned ?? []) };
+  }
+
+  /** All that bills or may be left over, each with the attempt that it belongs to. A stack bills nothing. */
+  async resources({ withStacks = true } = {}): Promise<Resources> {
     const { session } = this;
-    const [{ vms }, everySecret, state] = await Promise.all([this.list(), listSecrets(session), listState(session)]);
+    const [{ vms }, everySecret, state] = await Promise.all([this.list(), listSecrets(session), this.listState()]);
     const now = epochSeconds();
     const withVm = new Set(vms.map(({ labels }) => labels[LABEL.attempt]));
     const running = new Map(vms.flatMap((vm) => attemptRunBy(vm) ?? []).map(({ lane }) => [stackName(lane), lane]));
@@ -252,7 +312,7 @@ export class Scan {
       this.billing(),
       Promise.all([...running].map(async ([name, lane]) => [name, await this.viewOf(lane)] as const)),
       Promise.all(everySecret.map(ofSecret)),
-      Promise.all([...new Set(state?.stacks)].map(ofStack)),
+      Promise.all([...new Set(withStacks ? state?.stacks : [])].map(ofStack)),
     ]);
     return { ...billing, now, views: new Map(views), secrets: secrets.flat(), state, quietStacks: quietStacks.flat() };
   }

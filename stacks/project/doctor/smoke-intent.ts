@@ -5,7 +5,7 @@ import { join } from "node:path";
 import { buildLadder } from "../../../lanes/capacity/ladder";
 import { withSampleZones } from "../../../lanes/capacity/zones";
 import { asLaneError } from "../../../lanes/errors";
-import { laneFlags, type LaneId } from "../../../lanes/names";
+import { laneWord, type LaneId } from "../../../lanes/names";
 import { isRetried } from "../../../lanes/reasons";
 import type { OptionKey } from "../../../lanes/settings/options";
 import { EXIT } from "../../../util/errors";
@@ -159,7 +159,7 @@ function notRun(error: unknown): Finding {
     : fail(detail, "Mend that, and run this command again.");
 }
 
-const logsCommand = ({ lane, log }: Trial): string => `\`lanes logs ${laneFlags(lane)}${log ? "" : " --setup"}\``;
+const logsCommand = ({ lane, log }: Trial): string => `\`lanes logs ${laneWord(lane)}${log ? "" : " --setup"}\``;
 
 function judgeSave(trial: Trial, answer: Answer | undefined): Finding | undefined {
   const { ended, digest } = trial;

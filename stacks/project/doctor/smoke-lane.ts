@@ -1,7 +1,7 @@
 // What all smoke lanes share: the project's settings and none of the user's workload, and a teardown whatever happens.
 import { despiteInterruption } from "../../../lanes/context";
 import { asLaneError } from "../../../lanes/errors";
-import { laneFlags, laneId, stackName, type LaneId } from "../../../lanes/names";
+import { laneWord, laneId, stackName, type LaneId } from "../../../lanes/names";
 import type { OptionKey } from "../../../lanes/settings/options";
 import { flagLayer, resolveSettings } from "../../../lanes/settings/sources";
 import { LaneError } from "../../../util/errors";
@@ -85,7 +85,7 @@ export async function withTeardown<T>(
   work: () => Promise<T>,
   onError: (error: unknown) => T,
 ): Promise<{ found: T; removed: Finding }> {
-  const byHand = `lanes cancel ${laneFlags(lane)} --discard-evidence`;
+  const byHand = `lanes cancel ${laneWord(lane)} --discard-evidence`;
   session.say(`Running ${stackName(lane)}. Should this command be killed, run \`${byHand}\`.`);
   const found = await work().catch(onError);
   const removed = await tearDown(despiteInterruption(session), lane).then(

@@ -3,7 +3,7 @@ import { randomBytes } from "node:crypto";
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { DEFAULT_IMAGE_GB } from "../../../lanes/capacity/machines";
-import { laneFlags, type LaneId } from "../../../lanes/names";
+import { laneWord, type LaneId } from "../../../lanes/names";
 import { recordPath } from "../../../lanes/record/objects";
 import { OBJECT_NAMES } from "../../../startup/contract/constants";
 import { inWorkspace } from "../../engine/workspace";
@@ -64,7 +64,7 @@ async function runTrial(session: Session, lane: LaneId, trial: Trial, detach: bo
   if (ended.status !== trial.status || ended.exit_code !== trial.exitCode || ended.persist !== "ok") {
     const { status, reason, exit_code, persist } = ended;
     const detail = `The lane should end ${trial.status} and saved, but has ${JSON.stringify({ status, reason, exit_code, persist })}.`;
-    const mend = `See the checks route and service_account, and \`lanes logs ${laneFlags(lane)}\`. New grants can take minutes to work.`;
+    const mend = `See the checks route and service_account, and \`lanes logs ${laneWord(lane)}\`. New grants can take minutes to work.`;
     return fail(`${detail} ${record}`, mend);
   }
   const stored = await session.cloud.bucket.list(recordPath({ lane, attemptId }));
