@@ -93,3 +93,11 @@ describe("the log", () => {
     expect(pipe.note).to.include("set -o pipefail");
   });
 });
+
+describe("the setup's output", () => {
+  scenario("does not hold up the workload's, though a service that setup started never stops writing", async (rig) => {
+    await bootGuest(rig, "echo training; sleep 600", { setupCmd: "(while :; do echo request; sleep 0.002; done) &" });
+    await until("the workload's log", async () => (await rig.lanes("logs 7")).stdout === "training\n");
+    expect((await rig.lanes("logs 7 --setup --tail 1")).stdout).to.equal("request\n");
+  });
+});

@@ -45,19 +45,29 @@ describe("metrics", () => {
       ]);
   });
 
-  scenario("come from trainer_state.json, though not from the code's own, and outlast a reset", async (rig) => {
-    const state = (entry) => JSON.stringify({ log_history: [entry] });
-    rig.write("code/trainer_state.json", state({ step: 99, old: 1 }));
-    const command = `mkdir -p out/checkpoint-5; echo '${state({ step: 5, eval_loss: 0.25, loss: 1 })}' > out/checkpoint-5/trainer_state.json
+  scenario(
+    "come from trainer_state.json, though not from the code's or an input's, and outlast a reset",
+    async (rig) => {
+      const state = (entry) => JSON.stringify({ log_history: [entry] });
+      rig.write("code/trainer_state.json", state({ step: 99, old: 1 }));
+      // It stands for an input, and looks newer than what the workload writes.
+      const setupCmd =
+        "mkdir ../given; cp trainer_state.json ../given; touch -d tomorrow ../given/*; ln -s ../given model";
+      const command = `mkdir -p out/checkpoint-5; echo '${state({ step: 5, eval_loss: 0.25, loss: 1 })}' > out/checkpoint-5/trainer_state.json
       ${metric({ loss: 2 })}; sleep 600`;
-    const { attemptId, name } = await bootGuest(rig, command, { intent: "eval", workdir: `${rig.cwd}/code` });
-    const expected = { step: 5, eval_loss: 0.25, loss: 2 };
-    expect((await rig.pollUntil("the metrics", ({ metrics }) => metrics.loss === 2)).metrics).to.deep.equal(expected);
-    await until("the use of the GPU", async () => (await curvesOf(rig, attemptId))?.gpuUtil.length);
-    await rig.fault("reset", { instance: name });
-    expect(await rig.ended()).to.deep.include({ reason: "rebooted", metrics: expected });
-    expect((await curvesOf(rig, attemptId)).gpuUtil).to.not.be.empty;
-  });
+      const { attemptId, name } = await bootGuest(rig, command, {
+        intent: "eval",
+        workdir: `${rig.cwd}/code`,
+        setupCmd,
+      });
+      const expected = { step: 5, eval_loss: 0.25, loss: 2 };
+      expect((await rig.pollUntil("the metrics", ({ metrics }) => metrics.loss === 2)).metrics).to.deep.equal(expected);
+      await until("the use of the GPU", async () => (await curvesOf(rig, attemptId))?.gpuUtil.length);
+      await rig.fault("reset", { instance: name });
+      expect(await rig.ended()).to.deep.include({ reason: "rebooted", metrics: expected });
+      expect((await curvesOf(rig, attemptId)).gpuUtil).to.not.be.empty;
+    },
+  );
 
   scenario("of several nodes are merged, and the lowest node's value counts", async (rig) => {
     const line = `echo "{\\"rank\\": $EPS_NODE_RANK, \\"only_$EPS_NODE_RANK\\": 1}" >> "$EPS_METRICS_PATH"`;

@@ -51,7 +51,7 @@ class Log:
         self._folder = folder
         self._uploader = uploader
         self._scanned = 0
-        self._pushed = 0
+        self.pushed = 0
         self._chunk = b""
         self.last_chunk = 0
         self.progress: str | None = None
@@ -73,13 +73,13 @@ class Log:
         """
         if not self._chunk and self._path.is_file():
             with opened(self._path) as content:
-                data = content.read(self._pushed, CHUNK_BYTES)
-                is_end = self._pushed + len(data) + masking.overlap_bytes() >= content.size
+                data = content.read(self.pushed, CHUNK_BYTES)
+                is_end = self.pushed + len(data) + masking.overlap_bytes() >= content.size
             self._chunk = data[: len(data) - masking.partial_secret_length(data)] if is_end else data
         if self._chunk:
-            name = f"{self._folder}{self._pushed:0{LOG_OFFSET_DIGITS}d}"
+            name = f"{self._folder}{self.pushed:0{LOG_OFFSET_DIGITS}d}"
             self._uploader.store.put(self._uploader.record + name, Content(self._chunk), deadline)
-            self.last_chunk = self._pushed
-            self._pushed, self._chunk = self._pushed + len(self._chunk), b""
+            self.last_chunk = self.pushed
+            self.pushed, self._chunk = self.pushed + len(self._chunk), b""
             return True
         return False

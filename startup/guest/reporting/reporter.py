@@ -54,6 +54,7 @@ class Reporter:
         self._pushed: list[Item] = []
         self.log = Log(config.log, uploader)
         self._setup_log = Log(config.setup_log, uploader, Objects.SETUP_CHUNKS)
+        self._setup_bytes: int | None = None
         self.metrics = Metrics(config, uploader)
         self.gpus = Gpus(config.gpus)
         self.workload_started_at: float | None = None
@@ -155,13 +156,19 @@ class Reporter:
         return min(self._config.heartbeat, max(1, (time.time() - (self.workload_started_at or time.time())) / 60))
 
     def _push_logs(self) -> None:
-        """All of the setup's output goes before any of the workload's, so that a reader can join the two."""
-        has_begun = self.workload_started_at is not None
-        while self._setup_log.push(self._request_deadline(self.streaming)):
-            if not has_begun:
-                return
-        if has_begun:
-            self.log.push(self._request_deadline(self.streaming))
+        """All of the setup's output goes before any of the workload's, so that a reader can join the two.
+
+        A service that setup started may write for ever. What it writes later is only saved at the end.
+        """
+        setup = self._setup_log
+        if self.workload_started_at is None:
+            setup.push(self._request_deadline(self.streaming))
+            return
+        if self._setup_bytes is None:
+            self._setup_bytes = self._config.setup_log.stat().st_size if self._config.setup_log.is_file() else 0
+        while setup.pushed < self._setup_bytes and setup.push(self._request_deadline(self.streaming)):
+            pass
+        self.log.push(self._request_deadline(self.streaming))
 
     def _sample_gpus(self) -> None:
         self.gpus.sample()

@@ -43,7 +43,9 @@ class TrainerState:
             folder = folders.popleft()
             # Most folders have no such file, and the workload may remove one at any moment.
             with suppress(OSError):
-                if self._baseline.is_changed(folder / NAME, stat := (folder / NAME).lstat()):
+                stat = (folder / NAME).lstat()
+                # The baseline lacks what is behind a link, such as an input, so there only the time tells.
+                if stat.st_ctime_ns >= self._baseline.taken_ns and self._baseline.is_changed(folder / NAME, stat):
                     found.append((stat.st_mtime_ns, folder / NAME))
             with suppress(OSError), os.scandir(folder) as entries:
                 inner = (Path(each.path) for each in islice(entries, MOST_ENTRIES_IN_FOLDER) if each.is_dir())

@@ -97,8 +97,7 @@ class Save:
         self._step(sentinels)
         self._step(logs_among({Objects.WORKLOAD_TAIL: log}, RECORD_TAIL_BYTES))
         self._reporter.list_sentinels(FractionalDeadline(self._uploading, 1 / 5))
-        if baseline and not self.uploads.withheld:
-            self._push_metrics()
+        await_metrics = self._push_metrics() if baseline and not self.uploads.withheld else None
         # The disk is listed in a thread, so that a huge or stuck file system holds up neither logs nor checkpoints.
         collector = Collector(config, baseline, evidence)
         listing = start("listing the outputs", lambda: _collect(collector, sentinels))
@@ -120,6 +119,8 @@ class Save:
         self._step([], evidence.outputs)
         self._await(self._is_idle, share=1)
         self.uploads.wait()
+        if await_metrics:
+            await_metrics()
         if self._hub:
             self._hub.wait()
         self._uploading.shorten(0)
@@ -130,10 +131,11 @@ class Save:
             self.uploads.errors = self.uploads.errors or {OutOfTime}
             evidence.missing.add(Objects.CHECKPOINT, "it lacks the newest finished checkpoint")
 
-    def _push_metrics(self) -> None:
-        """The curves are made from files that are saved too, so their loss keeps no disk."""
+    def _push_metrics(self) -> Callable[[], object]:
+        """Returns the wait for it. The curves are made from files that are saved too, so their loss keeps no disk."""
         metrics, deadline = self._reporter.metrics, FractionalDeadline(self._uploading, 1 / 3, METRICS_SECONDS)
-        self._threads.append(start("the last metrics", lambda: metrics.push(deadline, is_complete=True)))
+        pushing = start("the last metrics", lambda: metrics.push(deadline, is_complete=True))
+        return lambda: deadline.wait_until(lambda: not pushing.is_alive(), step=0.005)
 
     def _end_listing(self, collector: Collector, listing: threading.Thread) -> None:
         """The listing may take most of the time, since a file that it has not seen cannot even be counted."""

@@ -6,8 +6,6 @@ import unittest
 from types import SimpleNamespace
 from unittest import mock
 
-from support import config, patch, temporary_folder
-
 from guest.config import Config
 from guest.reporting import metric_lines
 from guest.reporting.logs import excerpt
@@ -16,6 +14,7 @@ from guest.reporting.series import Averages, Series
 from guest.reporting.trainer_state import TrainerState
 from guest.util import warnings
 from guest.util.timing import Deadline
+from support import config, patch, temporary_folder
 
 
 class SeriesTest(unittest.TestCase):
@@ -107,7 +106,9 @@ class TrainerStateTest(unittest.TestCase):
     def setUp(self):
         self.root = temporary_folder(self)
         patch(self, mock.patch.object(Config, "root", self.root))
-        self.state = TrainerState(config(), SimpleNamespace(is_changed=lambda path, _: "code" not in path.parts))
+        self.state = TrainerState(
+            config(), SimpleNamespace(taken_ns=0, is_changed=lambda path, _: "code" not in path.parts)
+        )
 
     def write(self, folder, step, cut=None):
         history = [{"loss": 1 / step, "step": step}, {"eval_loss": math.nan, "step": step}]
