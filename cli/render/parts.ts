@@ -1,5 +1,5 @@
 // What the texts for a terminal are made of.
-import { showMetric, type Metrics } from "../../lanes/state/metrics";
+import { showMetrics, type Metrics } from "../../lanes/state/metrics";
 
 export const cell = (value: unknown): string =>
   value === null || value === undefined ? "" : typeof value === "string" ? value : JSON.stringify(value);
@@ -28,8 +28,7 @@ export const fields = <Result>(result: Result, keys: (keyof Result & string)[]):
     .map((key) => line(key, cell(result[key])))
     .join("\n");
 
-export const metricLines = (metrics: Metrics): string[] =>
-  Object.entries(metrics).map(([key, value]) => `${key} = ${showMetric(value)}`);
+export const metricLines = (metrics: Metrics): string[] => showMetrics(metrics).map((pair) => pair.join(" = "));
 
 export const shortened = (text: string, most: number): string => {
   const oneLine = text.trim().replace(/\s+/g, " ");

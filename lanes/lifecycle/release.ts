@@ -17,7 +17,7 @@ import { nodesOf } from "../state/nodes";
 import { observeOne, type Observation } from "../state/observe";
 import { phaseName } from "../state/phase-name";
 import { waitsInQueue } from "../state/started";
-import { classify, classifyNodes, isFinal, type Judged, type Verdict } from "../state/verdict";
+import { awaitsPark, classify, classifyNodes, isFinal, type ClassifiedNode, type Verdict } from "../state/verdict";
 import { hasOtherOwner, otherOwnerError, savingSeconds } from "./decision";
 import { clearParts } from "./parts";
 import { snapshotNode } from "./snapshot";
@@ -151,9 +151,19 @@ async function removePlacement({ cloud, warn }: Context, { attemptId, spec }: Ob
   });
 }
 
-/** It is written only once, unless it is damaged. */
+const teardownObject = ({ nodes }: Pick<Teardown, "nodes">): typeof RECORD.teardown =>
+  nodes ? RECORD.nodesTeardown : RECORD.teardown;
+
+/** The janitor's teardown leaves a gate open, and a caller's closes it. */
+export async function closeSweptGate({ cloud }: Context, seen: Observation): Promise<void> {
+  const { teardown } = seen;
+  if (teardown && awaitsPark(seen))
+    await teardownObject(teardown).write(cloud.bucket, seen, { ...teardown, swept: false });
+}
+
+/** A release writes it only once, unless it is damaged. */
 async function storeTeardown(bucket: Bucket, attempt: AttemptKey, teardown: Omit<Teardown, "format">): Promise<void> {
-  const object = teardown.nodes ? RECORD.nodesTeardown : RECORD.teardown;
+  const object = teardownObject(teardown);
   if (await object.write(bucket, attempt, teardown, NO_GENERATION)) return;
   await object.read(bucket, attempt).catch((error: unknown) => {
     if (!(error instanceof DamagedError)) throw error;
@@ -162,7 +172,7 @@ async function storeTeardown(bucket: Bucket, attempt: AttemptKey, teardown: Omit
 }
 
 /** Once the VM and its operations are gone, this is all that tells how an attempt without a result ended. */
-function verdictToStore({ seen, verdict }: Judged): Teardown["verdict"] {
+function verdictToStore({ seen, verdict }: ClassifiedNode): Teardown["verdict"] {
   const { status, reason, note } = verdict;
   if (
     isFinal(verdict) &&
@@ -180,7 +190,7 @@ function verdictToStore({ seen, verdict }: Judged): Teardown["verdict"] {
 }
 
 function teardownOf(seen: Observation, swept = false): Omit<Teardown, "format"> {
-  const endOf = (judged: Judged): NonNullable<Teardown["nodes"]>[number] => ({
+  const endOf = (judged: ClassifiedNode): NonNullable<Teardown["nodes"]>[number] => ({
     machineOffAt: judged.seen.instance ? machineOffAt(judged.seen) : null,
     verdict: verdictToStore(judged),
     attributes: judged.seen.attributes,
@@ -191,7 +201,11 @@ function teardownOf(seen: Observation, swept = false): Omit<Teardown, "format"> 
 }
 
 /** Deletes one node's VM. If its disk has unsaved evidence, a snapshot is taken first. */
-export async function removeVm(context: Context, { seen, verdict }: Judged, discardEvidence: boolean): Promise<void> {
+export async function removeVm(
+  context: Context,
+  { seen, verdict }: ClassifiedNode,
+  discardEvidence: boolean,
+): Promise<void> {
   if (!seen.instance) return;
   if (verdict.unsaved && !discardEvidence) {
     const stopped = await stopVm(context, seen);

@@ -112,8 +112,9 @@ const ofAttempt = inRecord(({ lane, attemptId }) => ({ lane, attemptId }));
 const ofNode = inRecord((node) => node);
 
 const leasePath = (lane: LaneId): string => laneFolder(lane) + OBJECT_NAMES.lease;
+export const requestsFolder = (lane: LaneId): string => `${laneFolder(lane)}requests/`;
 const requestPath = ({ lane, requestId }: { lane: LaneId; requestId: string }): string =>
-  `${laneFolder(lane)}requests/${shortDigest(requestId)}.json`;
+  `${requestsFolder(lane)}${shortDigest(requestId)}.json`;
 const cancellationPath = (lane: LaneId): string => `${laneFolder(lane)}cancelled.json`;
 
 export interface PlanId {

@@ -1,10 +1,11 @@
 // What an attempt's spec keeps of its launch's options, so that a rerun needs nothing from the machine that launched it.
 import { isDeepStrictEqual } from "node:util";
+import { INTENTS } from "../capacity/machines";
 import type { Spec } from "../record/schemas";
 import { infoOf, OPTION_KEYS, optionsSchema, type OptionKey, type Options } from "../settings/options";
 
-/** The code and the command are in the spec as they ran. A launch sets `spotNotice` itself, and prices may change. */
-const NOT_RECORDED: OptionKey[] = ["workdir", "workloadCmd", "hydra", "hydraCommand", "spotNotice", "prices"];
+/** The code and the command are in the spec as they ran. Prices may change. */
+const NOT_RECORDED: OptionKey[] = ["workdir", "workloadCmd", "hydra", "hydraCommand", "prices"];
 
 export function settingsToRecord(options: Options): Record<string, unknown> {
   const defaults = optionsSchema.parse({});
@@ -21,9 +22,11 @@ export function settingsToRecord(options: Options): Record<string, unknown> {
 function settingsOfFormatOne(spec: Spec): Record<string, unknown> {
   const { guest, asked, intent } = spec;
   const implied = [guest.hubRepo && "HF_TOKEN", guest.notify];
-  const isCustom = intent === "custom";
+  // An intent of the user's own is taken on trust. Another may only have labelled a machine that was named.
+  const hadIntent = intent !== "custom" && (!Object.hasOwn(INTENTS, intent) || INTENTS[intent] === spec.machineType);
   const values = {
-    ...(isCustom ? { machineType: spec.machineType } : { intent, gpus: asked.gpus }),
+    ...(hadIntent ? { intent, gpus: asked.gpus } : { machineType: spec.machineType }),
+    spotTolerant: spec.provisioningModel === "SPOT" || null,
     timeBudgetHours: asked.timeBudgetHours,
     minRamGb: asked.minRamGb,
     bootDiskGb: spec.bootDiskGb,

@@ -10,6 +10,8 @@ export const launchRequestSchema = z.object({
   lane: z.object({ issue: z.number(), suffix: z.string().optional() }),
   /** As `resolveSettings` gave them, with durations in seconds. They are not parsed a second time. */
   options: z.custom<PlacedOptions>((options) => typeof options === "object" && options !== null),
+  /** What the spec keeps for a rerun. */
+  settings: z.record(z.string(), z.unknown()).optional(),
   code: codeSchema,
   /** Packed code that may not be in the bucket yet: from its names there to its files on this machine. */
   uploads: z.record(z.string(), z.string()).optional(),

@@ -16,6 +16,7 @@ import { resolveCode, uploadCode } from "./code";
 import { withDiskFor } from "./inputs/disk";
 import { pinInputs } from "./inputs/pin";
 import { uploadInputs } from "./inputs/upload";
+import { settingsToRecord } from "./recorded-settings";
 import type { LaunchRequest } from "./request";
 import { withEarlierAttempts } from "./resume";
 import { readSecrets, refuseExposed } from "./secrets";
@@ -77,6 +78,8 @@ export interface Resolving extends Partial<Pick<Settings, "origins">> {
   earlier?: Partial<EarlierTry>;
   /** For a first try that was submitted earlier. The submitter has checked its sources, which the runner may not read. */
   frozen?: EarlierTry;
+  /** The options to record for a rerun, if they are not the given ones. */
+  asked?: Options;
 }
 
 /** `origins` tells which options the user gave. */
@@ -84,7 +87,7 @@ export async function resolveRequest(
   context: Context,
   lane: LaneId,
   given: Options,
-  { origins = {}, frozen, earlier = frozen }: Resolving = {},
+  { origins = {}, frozen, earlier = frozen, asked = given }: Resolving = {},
 ): Promise<LaunchRequest> {
   checkOptions(context, lane, given);
   const resuming = await withEarlierAttempts(context, lane, given);
@@ -105,7 +108,13 @@ export async function resolveRequest(
     context.cloud.credentials.principal(),
     checkHub(context, options, secrets.HF_TOKEN),
   ]);
-  return { ...request, owner, folder: context.folder, options: await withPlaces(context, options) };
+  return {
+    ...request,
+    settings: settingsToRecord(asked),
+    owner,
+    folder: context.folder,
+    options: await withPlaces(context, options),
+  };
 }
 
 /** Sends what the VM will read from the bucket: the code, and the inputs. */

@@ -8,7 +8,6 @@ import type { Context } from "../context";
 import { instanceName, newAttemptId, nodeNames, secretId, stackName } from "../names";
 import { RECORD } from "../record/objects";
 import type { Spec } from "../record/schemas";
-import { settingsToRecord } from "./recorded-settings";
 import type { LaunchRequest } from "./request";
 import { candidatesIn } from "./resume";
 import { commandOf, secretNames, variablesOf, workloadDigest } from "./workload";
@@ -107,7 +106,7 @@ export function newSpec(
       minRamGb: options.minRamGb ?? null,
       hydra: options.hydra ?? [],
     },
-    settings: settingsToRecord(options),
+    settings: request.settings ?? null,
     requestId: options.requestId ?? null,
     guest: guestInput(
       context,

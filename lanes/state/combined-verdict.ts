@@ -2,9 +2,9 @@
 import type { Ending } from "../../startup/contract/reports";
 import { aboutReason, type Reason } from "../reasons";
 import type { Observation } from "./observe";
-import type { Judged, Verdict } from "./verdict";
+import type { ClassifiedNode, Verdict } from "./verdict";
 
-interface Node extends Judged {
+interface Node extends ClassifiedNode {
   /** Its last heartbeat. */
   heardAt?: number;
 }

@@ -6,7 +6,7 @@ import { nodesOf } from "./nodes";
 import { latestStatus, type Observation } from "./observe";
 import { ratesOf, rateWhile, sumOfKnown, type Pricing } from "./rates";
 import { startedAt } from "./started";
-import { classifyNodes, heartbeatAt, lostCapacity, type Judged } from "./verdict";
+import { classifyNodes, heartbeatAt, lostCapacity, type ClassifiedNode } from "./verdict";
 
 export const PARTS = ["boot", "work", "saving", "idle"] as const;
 export type Part = (typeof PARTS)[number];
@@ -42,7 +42,7 @@ export function machineOffAt(seen: Observation): number {
   return teardown?.machineOffAt ?? Math.max(...lastActivity.map((time) => time ?? 0));
 }
 
-function costOfVm({ seen, verdict }: Judged, pricing: Pricing, rate: Rate): AttemptCost {
+function costOfVm({ seen, verdict }: ClassifiedNode, pricing: Pricing, rate: Rate): AttemptCost {
   const { spec, instance, teardown } = seen;
   if (!spec) return UNKNOWN_COST;
   const { disk, whole } = ratesOf(spec, pricing, rate);

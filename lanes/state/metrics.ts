@@ -8,8 +8,23 @@ import { latestStatus, type Observation } from "./observe";
 export type { Metrics };
 
 /** Six digits are enough to read. JSON and CSV have them all. */
-export const showMetric = (value: Metrics[string] | undefined): string =>
-  typeof value === "number" && !Number.isInteger(value) ? String(Number(value.toPrecision(6))) : String(value ?? "");
+export function showMetric(value: Metrics[string] | undefined): string {
+  if (typeof value !== "number" || Number.isInteger(value)) return String(value ?? "");
+  const rounded = Number(value.toPrecision(6));
+  return Math.abs(rounded) < 1e-4 ? rounded.toExponential() : String(rounded);
+}
+
+/** What trainers log about the training itself, beside its results. */
+export const isAboutTraining = (key: string): boolean =>
+  /^((global_)?step|epoch|learning_rate|grad_norm|total_flos|\w+_(runtime|per_second))$/.test(key);
+
+/** Where there is room for only some, the results should be among them. */
+export const resultsFirst = (keys: string[]): string[] =>
+  keys.toSorted((a, b) => Number(isAboutTraining(a)) - Number(isAboutTraining(b)));
+
+/** Each key with its value as text. */
+export const showMetrics = (metrics: Metrics): [string, string][] =>
+  resultsFirst(Object.keys(metrics)).map((key) => [key, showMetric(metrics[key])]);
 
 const ofLowestNode = <Value>(nodes: (Record<string, Value> | undefined)[]): Record<string, Value> =>
   nodes.reduceRight<Record<string, Value>>((merged, own) => ({ ...merged, ...own }), {});

@@ -1,4 +1,5 @@
 // What a person does next about an attempt. `lanes show` and the dashboard give the same advice.
+import { quote } from "shlex";
 import { isStopped } from "../../cloud/compute-resources";
 import { laneWord, parseStackName } from "../names";
 import { isRetried } from "../reasons";
@@ -16,20 +17,21 @@ export interface NextStep {
 export interface Circumstances {
   /** False once the lane has been launched again. */
   isLatest: boolean;
-  /** Set while its gate waits for a decision, with the plan that it holds up, if any. */
-  openGate?: { name: string; plan?: PlanId };
+  /** The plan that launched it. It is `unknown` where version 0.1.0 may have run one, since that stored no plans. */
+  plan?: (PlanId & { file?: string }) | "unknown";
+  /** The name of its gate, while that waits for a decision. */
+  openGate?: string;
   decision?: GateDecision;
 }
 
-export const gateCommands = (lane: string, plan: PlanId | undefined): string[] => {
+export const gateCommands = (lane: string, plan: Circumstances["plan"]): string[] => {
   const id = parseStackName(lane);
   if (!plan) return [`lanes park ${laneWord(id)}`];
-  return ["approve", "reject"].map(
-    (verb) => `lanes plan ${verb} --issue ${plan.issue} --name ${plan.name} ${id.suffix}`,
-  );
+  const which = plan === "unknown" ? "FILE" : `--issue ${plan.issue} --name ${plan.name}`;
+  return ["approve", "reject"].map((verb) => `lanes plan ${verb} ${which} ${id.suffix}`);
 };
 
-export function nextStepOf(summary: Summary, { isLatest, openGate, decision }: Circumstances): NextStep {
+export function nextStepOf(summary: Summary, { isLatest, plan, openGate, decision }: Circumstances): NextStep {
   const { lane, attempt_id, status, final, kept_disk, instance_status } = summary;
   const word = laneWord(parseStackName(lane));
   const exact = `${word} --attempt ${attempt_id}`;
@@ -51,17 +53,17 @@ export function nextStepOf(summary: Summary, { isLatest, openGate, decision }: C
       [`lanes rescue ${exact}`],
       true,
     );
-  if (openGate)
-    return step(`It waits for a decision at the gate ${openGate.name}.`, gateCommands(lane, openGate.plan), true);
+  if (openGate) return step(`It waits for a decision at the gate ${openGate}.`, gateCommands(lane, plan), true);
   if (instance_status) return step("Its VM has stopped, and its disk still bills.", [end], true);
   const fetch = `lanes fetch ${on} --to results/${word}`;
   if (decision) return step(`Its gate was ${decision.decision} by ${decision.by}.`, [fetch]);
   if (status !== "dead") return step("It has ended, and nothing bills.", [fetch]);
-  if (isRetried(summary.reason)) return step("The cloud ended it.", [`lanes rerun ${on} --resume-from last`]);
+  // A plan does not count an attempt that was launched outside it.
+  const runPlan = isLatest && typeof plan === "object" && `lanes plan run ${plan.file ? quote(plan.file) : "FILE"}`;
+  if (isRetried(summary.reason))
+    return step("The cloud ended it.", [runPlan || `lanes rerun ${on} --resume-from last`]);
+  const again = runPlan ? `${runPlan} --rerun ${parseStackName(lane).suffix}` : `lanes rerun ${on}`;
   const which = summary.reason === "setup_failed" ? " --setup" : "";
   const node = summary.failed_node ? ` --node ${summary.failed_node}` : "";
-  return step("It did not succeed, and nothing bills.", [
-    `lanes logs ${on}${which}${node} --tail 50`,
-    `lanes rerun ${on}`,
-  ]);
+  return step("It did not succeed, and nothing bills.", [`lanes logs ${on}${which}${node} --tail 50`, again]);
 }

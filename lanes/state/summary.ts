@@ -24,7 +24,7 @@ import {
   hasUnsavedEvidence,
   heartbeatAt,
   isFinal,
-  type Judged,
+  type ClassifiedNode,
   type Verdict,
 } from "./verdict";
 
@@ -67,7 +67,7 @@ export function describeCode(code: Code): string {
 }
 
 /** By their paths in a fetch of all nodes. */
-function missingEvidence({ seen: { damaged, node }, verdict }: Judged): Missing[] {
+function missingEvidence({ seen: { damaged, node }, verdict }: ClassifiedNode): Missing[] {
   if (!hasUnsavedEvidence(verdict)) return [];
   const why = damaged?.includes(OBJECT_NAMES.result) ? "the result cannot be read" : "no manifest arrived";
   const missing = verdict.ending?.missing.length
@@ -77,22 +77,22 @@ function missingEvidence({ seen: { damaged, node }, verdict }: Judged): Missing[
 }
 
 /** Null if it is not known. */
-function missingCount(nodes: Judged[]): number | null {
+function missingCount(nodes: ClassifiedNode[]): number | null {
   const counts = nodes.map(({ verdict }) => verdict.ending?.missingCount ?? (hasUnsavedEvidence(verdict) ? null : 0));
   return counts.includes(null) ? null : counts.reduce<number>((sum, count) => sum + Number(count), 0);
 }
 
-const persistOf = ({ seen, verdict }: Judged): string | null =>
+const persistOf = ({ seen, verdict }: ClassifiedNode): string | null =>
   verdict.ending?.persist ?? seen.attributes.persist ?? (verdict.phase === "saving" ? "attempted" : null);
 
 /** It is `ok` only if that of every node is, or the node had nothing to save. */
-function persistOfAll(nodes: Judged[]): string | null {
+function persistOfAll(nodes: ClassifiedNode[]): string | null {
   const unsaved = nodes.find(({ verdict }) => verdict.unsaved);
   return unsaved ? persistOf(unsaved) : (nodes.map(persistOf).find(Boolean) ?? null);
 }
 
 /** The nodes mostly warn of the same things, so each code is given once, with the first node that has it. */
-function guestWarnings(nodes: Judged[]): Warning[] {
+function guestWarnings(nodes: ClassifiedNode[]): Warning[] {
   const all = nodes.map(({ seen }) => latestStatus(seen)?.warnings ?? []);
   return all.flatMap((own, node) =>
     own
@@ -111,7 +111,7 @@ const ageOf = ({ now }: Observation, time: number | null | undefined): number | 
   time ? Math.max(0, Math.round(now - time)) : null;
 
 // eslint-disable-next-line @typescript-eslint/explicit-function-return-type -- the literal is the type's definition
-function summarizeNode(judged: Judged, { failedNode }: Verdict, snapshots: Snapshot[]) {
+function summarizeNode(judged: ClassifiedNode, { failedNode }: Verdict, snapshots: Snapshot[]) {
   const { seen, verdict } = judged;
   const { instance, attemptId, node = 0 } = seen;
   const snapshot = snapshots.find(({ name }) => name === snapshotName(attemptId, node));

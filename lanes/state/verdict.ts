@@ -47,6 +47,10 @@ export const isFinal = ({ stage }: Verdict): boolean => stage === "ended" || sta
 /** Whether its launch never got what the workload needs. The attempt before it then counts as the lane's latest. */
 export const wasNeverLaunched = ({ stage, incomplete }: Verdict): boolean => stage === "absent" || incomplete === true;
 
+/** It ended at a gate, and no caller has torn it down. The janitor may have. */
+export const awaitsPark = (seen: Observation): boolean =>
+  classify(seen).status === "gate" && seen.teardown?.swept !== false;
+
 export const hasUnsavedEvidence = ({ stage, unsaved }: Verdict): boolean => stage === "ended" && unsaved;
 
 export const lostCapacity = ({ reason }: { reason?: string | null }): boolean =>
@@ -198,13 +202,13 @@ export function classify(seen: Observation): Verdict {
   );
 }
 
-export interface Judged {
+export interface ClassifiedNode {
   seen: Observation;
   verdict: Verdict;
 }
 
 /** Each node with its verdict. That may rest on what the other nodes know, so `classify` of one node is not enough. */
-export function classifyNodes(attempt: Observation): Judged[] {
+export function classifyNodes(attempt: Observation): ClassifiedNode[] {
   const verdict = classify(attempt);
   return nodesOf(attempt).map((seen, node) => ({ seen, verdict: verdict.nodes?.[node] ?? verdict }));
 }

@@ -81,8 +81,8 @@ export class Routes {
     for (const deadline = new Deadline(WAIT_SECONDS.first); ;) {
       const reading = await this.overview.get(WAIT_SECONDS.firstOfMany);
       if (reading.value ?? reading.error ?? deadline.passed()) return this.page(reading, render);
-      const part = this.fleet.soFar();
-      if (part?.progress && part.progress.all > MANY_LANES && part.lanes.length > 0)
+      const part = await this.fleet.soFar();
+      if (part?.progress && part.progress.all > MANY_LANES)
         return this.page({ value: part, readAt: part.now, waitedSeconds: 0 }, render);
     }
   }

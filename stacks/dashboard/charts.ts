@@ -1,7 +1,7 @@
 // From the curves in the records to the lines of the dashboard's plots.
 import { DamagedError } from "../../cloud/storage";
 import type { AttemptKey } from "../../lanes/record/objects";
-import { readCurves, type AttemptCurves } from "../../lanes/state/metrics";
+import { isAboutTraining, readCurves, type AttemptCurves } from "../../lanes/state/metrics";
 import type { Session } from "../session";
 
 /** A null leaves a gap in the line. */
@@ -57,7 +57,12 @@ function withMetrics(all: Labelled[], gpus: Chart): Charts {
     x: "step",
     lines: all.map((each, color) => ({ label: each.label, color, points: pointsOf(each, title) })),
   });
-  const charts = [gpus, ...keysOf(all).map(ofKey)]
+  const keys = keysOf(all);
+  const charts = [
+    ...keys.filter((key) => !isAboutTraining(key)).map(ofKey),
+    gpus,
+    ...keys.filter(isAboutTraining).map(ofKey),
+  ]
     .map((chart) => ({ ...chart, lines: chart.lines.filter(({ points }) => points.length > 0) }))
     .filter(({ lines }) => lines.length > 0);
   return { charts, problems: all.flatMap(({ problem }) => problem ?? []) };

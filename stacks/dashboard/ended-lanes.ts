@@ -2,7 +2,7 @@
 import pLimit from "p-limit";
 import { stackName, type LaneId } from "../../lanes/names";
 import { RECORD } from "../../lanes/record/objects";
-import { classify, isFinal } from "../../lanes/state/verdict";
+import { awaitsPark, classify, isFinal } from "../../lanes/state/verdict";
 import { Deadline } from "../../util/waiting";
 import { laneStatus } from "../fleet/lane-status";
 import type { LaneReading, Scan } from "../fleet/scan";
@@ -17,8 +17,8 @@ function hasEnded({ scanned, leaseGeneration }: LaneReading): boolean {
   if (scanned.latest.error || laneStatus(scanned.latest)?.phase === "queued") return false;
   const { current } = scanned.latest.found;
   // Without a state backend, no listing shows that a lane was parked.
-  const awaitsPark = current && classify(current).status === "gate" && !current.teardown;
-  return !awaitsPark && scanned.attempts.every(({ reading: { found } }) => found && isFinal(classify(found)));
+  if (current && awaitsPark(current)) return false;
+  return scanned.attempts.every(({ reading: { found } }) => found && isFinal(classify(found)));
 }
 
 type Remembering = (lane: LaneId, read: () => Promise<LaneReading>) => Promise<LaneReading>;

@@ -26,7 +26,8 @@ async function* piecesOf({ size = 0, inRanges, produce }: OfferedFile): AsyncGen
       (bytes) => pieces.push(bytes),
       () => (pieces.length = 0),
     );
-    return yield Buffer.concat(pieces);
+    yield Buffer.concat(pieces);
+    return;
   }
   const open = await inRanges();
   const starts = Array.from({ length: Math.ceil(size / RANGE_BYTES) }, (_, index) => index * RANGE_BYTES);

@@ -4,10 +4,9 @@ import type { Circumstances } from "../../lanes/state/next-step";
 import type { Observation } from "../../lanes/state/observe";
 import { classify, isFinal } from "../../lanes/state/verdict";
 import { epochSeconds } from "../../util/clock";
-import type { Billing } from "../fleet/bills";
 import { runnerProblemFor } from "../fleet/lane-status";
 import { orError, type OrError } from "../fleet/or-error";
-import { lastActivity } from "../fleet/period";
+import { lastActivity, type PlannedGates } from "../fleet/period";
 import { Scan, type Resources, type ScanMemory, type ScannedLane } from "../fleet/scan";
 import { spendingOf, type LaneSpending, type Spending } from "../fleet/spending";
 import { findingsIn, isLeak, type AuditRecord } from "../janitor/findings";
@@ -22,7 +21,7 @@ export interface Scope {
   seconds: number;
 }
 
-export interface Gate extends Pick<Circumstances, "openGate" | "decision"> {
+export interface Gate extends Pick<Circumstances, "plan" | "openGate" | "decision"> {
   seen: Observation;
   /** Why its decision cannot be read, if it has one that cannot. */
   unreadable?: string;
@@ -44,7 +43,7 @@ export interface Overview extends Spending {
 }
 
 interface ScanProgress {
-  billing?: Billing;
+  scan: Scan;
   lanes: ScannedLane[];
   read: number;
   all: number;
@@ -67,9 +66,14 @@ export class OverviewReader {
   }
 
   /** The lanes that the scan under way has read so far. */
-  soFar(): Overview | undefined {
-    const { billing, lanes = [], read = 0, all = 0 } = this.underWay ?? {};
-    if (!billing) return undefined;
+  async soFar(): Promise<Overview | undefined> {
+    if (!this.underWay?.lanes.length) return undefined;
+    const { scan, read, all } = this.underWay;
+    const lanes = [...this.underWay.lanes];
+    const billing = await scan.billing(
+      undefined,
+      lanes.map(({ lane }) => lane),
+    );
     const [now, since] = [epochSeconds(), epochSeconds() - this.scope.seconds];
     const spending = spendingOf({ billing, lanes }, this.session.options, since);
     return { ...spending, now, since, gates: new Map(), plans: [], leaks: [], progress: { read, all } };
@@ -79,11 +83,10 @@ export class OverviewReader {
     const { session, scope } = this;
     const scan = new Scan(session);
     const since = epochSeconds() - scope.seconds;
-    const [{ billing, lanes }, resources, plans] = await Promise.all([
-      this.scanLanes(scan, since),
-      orError(scan.resources({ withStacks: false })),
-      this.readPlans(),
-    ]);
+    const reading = this.readPlans();
+    const [{ billing, lanes }, plans] = await Promise.all([this.scanLanes(scan, since, reading), reading]);
+    // It shares the lanes' reads. Asked for first, it would queue all of those ahead of the first lane's last.
+    const resources = await orError(scan.resources({ withStacks: false }));
     const inPeriod = lanes.filter((lane) => !isBefore(lane, since, plans));
     const spending = spendingOf({ billing, lanes: inPeriod }, session.options, since);
     const [gates, problem] = await Promise.all([
@@ -102,17 +105,23 @@ export class OverviewReader {
     };
   }
 
-  private scanLanes(scan: Scan, since: number): ReturnType<Scan["allAttempts"]> {
-    const progress: ScanProgress = (this.underWay = { lanes: [], read: 0, all: 0 });
+  private scanLanes(scan: Scan, since: number, plans: Promise<StoredPlan[]>): ReturnType<Scan["allAttempts"]> {
+    const progress: ScanProgress = (this.underWay = { scan, lanes: [], read: 0, all: 0 });
+    const plannedGates: PlannedGates = async (lane) => {
+      const own = (await plans).filter(
+        (plan) => plan.issue === lane.issue && plan.lanes.some(({ name }) => name === lane.suffix),
+      );
+      return own.length > 0 ? (seen) => gateName(seen, ownPlan(seen, own)) !== undefined : undefined;
+    };
     return this.ended.during(scan, (remembering) => {
-      const lane: ScanMemory["lane"] = async (id, read, billing) => {
-        [progress.billing, progress.all] = [billing, progress.all + 1];
+      const lane: ScanMemory["lane"] = async (id, read) => {
+        progress.all++;
         const reading = await remembering(id, read);
         progress.read++;
         if (reading.scanned) progress.lanes.push(reading.scanned);
         return reading;
       };
-      return scan.allAttempts({ issue: this.scope.issue, since }, { attempts: this.attempts, lane });
+      return scan.allAttempts({ issue: this.scope.issue, since, plannedGates }, { attempts: this.attempts, lane });
     });
   }
 
@@ -140,7 +149,7 @@ export class OverviewReader {
     const known = this.decided.get(seen.attemptId);
     if (known) return known;
     const { found, error } = await orError(circumstancesOf(this.session, seen, plan, true));
-    const gate = error ? { seen, openGate: { name, plan }, unreadable: error.message } : { seen, ...found };
+    const gate = error ? { seen, plan, openGate: name, unreadable: error.message } : { seen, ...found };
     if (found?.decision) this.decided.set(seen.attemptId, gate);
     return gate;
   }

@@ -16,10 +16,9 @@ import {
 } from "../../lanes/names";
 import { provesTeardown, readLease, type Leased } from "../../lanes/record/lease";
 import { listAttempts, listDetached, type AttemptKey } from "../../lanes/record/objects";
-import type { Lease } from "../../lanes/record/schemas";
 import { vmsOf } from "../../lanes/state/nodes";
 import { observeAttempt, observeLane, observeOne, type LaneView, type Observation } from "../../lanes/state/observe";
-import { classify } from "../../lanes/state/verdict";
+import { awaitsPark, classify } from "../../lanes/state/verdict";
 import { epochSeconds } from "../../util/clock";
 import { groupBy } from "../../util/group-by";
 import { isDead } from "../engine/locks";
@@ -28,7 +27,7 @@ import type { Session } from "../session";
 import type { Billing } from "./bills";
 import type { LatestView } from "./lane-status";
 import { orError, type OrError } from "./or-error";
-import { attemptsSince, type ScannedAttempt } from "./period";
+import { attemptsSince, type PlannedGates, type ScannedAttempt } from "./period";
 
 /** For work that lists or changes VMs for each lane, since Compute Engine's rate limits on those are low. */
 export const PARALLEL_LANES = 16;
@@ -64,6 +63,7 @@ export interface AttemptFilter {
   lane?: LaneId;
   /** In epoch seconds. period.ts says which older attempts are still included. */
   since?: number;
+  plannedGates?: PlannedGates;
 }
 
 export interface ScannedLane {
@@ -89,7 +89,7 @@ export interface ScanMemory {
   /** Attempts that can no longer change, by id. The scan adds to it. */
   attempts: Map<string, Observation>;
   /** Gives a lane's reading, and calls `read` only if it has none that still holds. */
-  lane: (lane: LaneId, read: () => Promise<LaneReading>, billing: Billing) => Promise<LaneReading>;
+  lane: (lane: LaneId, read: () => Promise<LaneReading>) => Promise<LaneReading>;
 }
 
 export interface Resources extends Billing {
@@ -104,7 +104,7 @@ export interface Resources extends Billing {
   quietStacks: { lane: LaneId; view: OrError<LaneView> }[];
 }
 
-type Observer = (lane: LaneId, attemptId: string, lease?: Lease) => Promise<OrError<Observation>>;
+type Observer = (lane: LaneId, attemptId: string, leased?: Leased) => Promise<OrError<Observation>>;
 
 interface Listings extends Omit<Billing, "vms"> {
   vms: Instance[];
@@ -185,9 +185,9 @@ export class Scan {
   }
 
   /** It is read by itself if its lane cannot be read, or if the lane's name does not lead to this VM. */
-  private attemptOn(vm: Instance, { lane, attemptId }: AttemptKey): Promise<OrError<Observation>> {
+  private attemptOn(vm: Instance, { lane, attemptId }: AttemptKey, leased?: Leased): Promise<OrError<Observation>> {
     return remembered(this.attemptsWithVm, vm.id, async () => {
-      const found = (await this.viewOf(lane)).found?.attempts.find((seen) =>
+      const found = (await this.viewOf(lane, leased)).found?.attempts.find((seen) =>
         vmsOf(seen).some(({ id }) => id === vm.id),
       );
       const known = { listed: [vm], verdictOnly: true };
@@ -195,11 +195,14 @@ export class Scan {
     });
   }
 
-  /** With `issue`, only what belongs to that issue's lanes. */
-  private async billing(issue?: number): Promise<Billing> {
+  /** With `issue`, only what belongs to that issue's lanes, and with `lanes`, only to those. */
+  async billing(issue?: number, lanes?: LaneId[]): Promise<Billing> {
     const { vms, disks, snapshots } = await this.list();
-    const isWanted = (resource: Instance | Disk | Snapshot): boolean =>
-      issue === undefined || attemptOf(resource)?.lane.issue === issue;
+    const names = lanes && new Set(lanes.map(stackName));
+    const isWanted = (resource: Instance | Disk | Snapshot): boolean => {
+      const lane = attemptOf(resource)?.lane;
+      return names ? lane !== undefined && names.has(stackName(lane)) : issue === undefined || lane?.issue === issue;
+    };
     const ofVm = async (vm: Instance): Promise<Billing["vms"][number]> => {
       const owner = attemptRunBy(vm);
       return { vm, attempt: owner && (await this.attemptOn(vm, owner)) };
@@ -234,7 +237,11 @@ export class Scan {
     return { billing, lanes: latest };
   }
 
-  private async readLane(lane: LaneId, since: number, observe: Observer): Promise<LaneReading> {
+  private async readLane(
+    lane: LaneId,
+    { since = 0, plannedGates }: AttemptFilter,
+    observe: Observer,
+  ): Promise<LaneReading> {
     const { session } = this;
     const { bucket } = session.cloud;
     const { owners, detached } = await this.list();
@@ -249,7 +256,7 @@ export class Scan {
     const ids = [...new Set([...(listed.found ?? []), ...billed])].sort().reverse();
     const attempts = await attemptsSince(
       session,
-      { lane, ids, billing: billed, observe: (id) => observe(lane, id, lease) },
+      { lane, ids, billing: billed, plannedGates, observe: (id) => observe(lane, id, leased) },
       since,
     );
     const latestOf = async (): Promise<ScannedLane["latest"] | undefined> => {
@@ -266,28 +273,35 @@ export class Scan {
   }
 
   /** Every attempt in the period, by lane and then by time. */
-  async allAttempts({ issue, lane: only, since = 0 }: AttemptFilter, memory?: ScanMemory): Promise<AllAttempts> {
-    const [{ lanes, owners }, billing] = await Promise.all([this.lanes(issue), this.billing(issue)]);
-    const onVm = new Map(billing.vms.map(({ vm, attempt }) => [attemptRunBy(vm)?.attemptId, attempt]));
-    const observe: Observer = async (lane, id, lease) => {
-      const remembered = memory?.attempts.get(id);
-      const known = onVm.get(id) ?? (remembered && { found: remembered });
-      if (known) return known;
-      const reading = await orError(this.limitLookups(observeAttempt, this.session, lane, id, { lease }));
+  async allAttempts(filter: AttemptFilter, memory?: ScanMemory): Promise<AllAttempts> {
+    const { issue, lane: only } = filter;
+    const { lanes, owners, vms } = await this.lanes(issue);
+    const vmsByAttempt = groupBy(vms, (vm) => attemptRunBy(vm)?.attemptId);
+    const observe: Observer = async (lane, attemptId, leased) => {
+      const [vm] = vmsByAttempt.get(attemptId) ?? [];
+      if (vm) return this.attemptOn(vm, { lane, attemptId }, leased);
+      const remembered = memory?.attempts.get(attemptId);
+      if (remembered) return { found: remembered };
+      const known = { lease: leased?.lease };
+      const reading = await orError(this.limitLookups(observeAttempt, this.session, lane, attemptId, known));
       const { found } = reading;
-      if (found?.teardown && !classify(found).unsaved && !found.damaged?.length) memory?.attempts.set(id, found);
+      if (found?.teardown && !awaitsPark(found) && !classify(found).unsaved && !found.damaged?.length)
+        memory?.attempts.set(attemptId, found);
       return reading;
     };
     const ofLane = (lane: LaneId): Promise<LaneReading> => {
-      const read = (): Promise<LaneReading> => this.limitLanes(() => this.readLane(lane, since, observe));
-      return memory ? memory.lane(lane, read, billing) : read();
+      const read = (): Promise<LaneReading> => this.limitLanes(() => this.readLane(lane, filter, observe));
+      return memory ? memory.lane(lane, read) : read();
     };
     const wanted = lanes.filter((lane) => !only || stackName(lane) === stackName(only));
     // Those that bill go first, and then the newest issues, for a caller that shows lanes as they arrive.
     const bills = (lane: LaneId): number => Number(owners.has(stackName(lane)));
     const inTurn = wanted.toReversed().sort((a, b) => bills(b) - bills(a));
     const readings = new Map(await Promise.all(inTurn.map(async (lane) => [lane, await ofLane(lane)] as const)));
-    return { billing, lanes: wanted.flatMap((lane) => readings.get(lane)?.scanned ?? []) };
+    return {
+      billing: await this.billing(issue, only && [only]),
+      lanes: wanted.flatMap((lane) => readings.get(lane)?.scanned ?? []),
+    };
   }
 
   /** All that bills or may be left over, each with the attempt that it belongs to. A stack bills nothing. */

@@ -15,8 +15,8 @@ import { withWarnings, type Warning } from "../../util/warnings";
 import { orError } from "../fleet/or-error";
 import { attemptSpending, type AttemptSpending } from "../fleet/spending";
 import { describeInputs } from "../launch/inputs";
-import { circumstancesOf, gateName, ownPlan, planIdOf } from "../plan/gates";
-import { readStoredPlan, type StoredPlan } from "../plan/stored";
+import { circumstancesOf, gateName, planOfAttempt } from "../plan/gates";
+import type { StoredPlan } from "../plan/stored";
 import type { Session } from "../session";
 import { exists, unknownTargetError, type Target } from "../target";
 import { poll, type PollResult } from "./poll";
@@ -94,12 +94,6 @@ export async function reportAttempt(
     decision: circumstances.decision ?? null,
     next_step: nextStepOf(summary, circumstances),
   };
-}
-
-export async function planOfAttempt(session: Session, seen: Observation): Promise<StoredPlan | undefined> {
-  const id = planIdOf(seen);
-  const plan = id && (await readStoredPlan(session, id));
-  return plan && ownPlan(seen, [plan]);
 }
 
 export type ShownAttempt = AttemptReport & {

@@ -9,7 +9,7 @@ import { workloadDigest } from "../../lanes/request/workload";
 import { latestStatus, observeAttempt, type LaneView } from "../../lanes/state/observe";
 import { classify, wasNeverLaunched } from "../../lanes/state/verdict";
 
-/** `isRetrying` is for `--retries`, whose first run may have died with the laptop before it could retry. */
+/** `isRetrying` is for `--retries`, whose first run may have died with the laptop before it could retry. A rerun starts over. */
 export async function afterInterruption(
   context: Context,
   request: LaunchRequest,

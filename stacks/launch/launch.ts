@@ -16,7 +16,7 @@ import { Deadline } from "../../util/waiting";
 import { withWarnings } from "../../util/warnings";
 import { Stack } from "../engine/stack";
 import { enginesOf } from "../engine/start-limit";
-import { withOptions, type Session } from "../session";
+import { forOneTry, type Session } from "../session";
 import { awaitQueue } from "./flex-queue";
 import { afterInterruption } from "./interrupted";
 import { LadderWalk, type LaunchResult } from "./ladder-walk";
@@ -65,7 +65,12 @@ async function launchOrReconnect(
   const { frozen, resumesInterrupted = false, marks = await marksBeforeLaunch(session, lane) } = asTry;
   const earlier = asTry.earlier ?? session.rerunOf;
   const asked = {
-    ...(await resolveRequest(session, lane, session.options, { origins: session.origins, earlier, frozen })),
+    ...(await resolveRequest(session, lane, session.options, {
+      origins: session.origins,
+      asked: session.asked,
+      earlier,
+      frozen,
+    })),
     runnerJob: session.runner?.job,
     marks,
   };
@@ -86,7 +91,7 @@ async function launchOrReconnect(
     const hasStarted = await awaitQueue(session, asked, decision.attempt.attemptId, deadline);
     session.signal?.throwIfAborted();
     if (!hasStarted) {
-      const rest = withOptions(session, { queueTimeout: `${Math.max(1, Math.ceil(deadline.left()))}s` });
+      const rest = forOneTry(session, { queueTimeout: `${Math.max(1, Math.ceil(deadline.left()))}s` });
       return launchOrReconnect(rest, lane, limitSeconds, { ...asTry, marks, earlier: decision.attempt.spec?.guest });
     }
   }

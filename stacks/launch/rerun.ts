@@ -5,6 +5,7 @@ import { recordedSettings } from "../../lanes/request/recorded-settings";
 import { infoOf, OPTION_KEYS } from "../../lanes/settings/options";
 import { layerOf, namedLayer, resolveSettings, type Layer } from "../../lanes/settings/sources";
 import { latestStatus } from "../../lanes/state/observe";
+import { planIdOf } from "../plan/gates";
 import type { Session } from "../session";
 import { observeTarget, type Target } from "../target";
 
@@ -41,6 +42,17 @@ export async function sessionForRerun(session: Session, target: Target, override
   const keepsCode = !(asked.workdir ?? asked.repo ?? asked.repoBranch);
   if (keepsCode) await checkCodeIsThere(session, spec);
   session.say(`Running ${attemptId} again.`);
+  if (!spec.settings)
+    session.warn(
+      `${attemptId} is of version 0.1.0, which did not record the zones or the cost limit that were asked for.`,
+      "rerun_differs",
+    );
+  const plan = planIdOf(seen);
+  if (plan)
+    session.warn(
+      `The plan "${plan.name}" will not count this rerun, and its maxCost does not limit it. \`lanes plan run FILE --rerun ${seen.lane.suffix}\` runs the lane within its plan.`,
+      "rerun_differs",
+    );
   const resumed = latestStatus(seen)?.resumedFrom;
   if (resumed && !asked.resumeFrom)
     session.say(

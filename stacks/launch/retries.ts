@@ -14,7 +14,7 @@ import { warningOnce, type Warning } from "../../util/warnings";
 import { withOutput } from "../inspect/follow";
 import type { PollResult } from "../inspect/poll";
 import { wait } from "../inspect/wait";
-import { withOptions, type Session } from "../session";
+import { forOneTry, type Session } from "../session";
 import type { LaunchResult } from "./ladder-walk";
 import { launch, marksBeforeLaunch } from "./launch";
 import { isLastRetry, shouldRetry, tryId } from "./retry-policy";
@@ -25,7 +25,7 @@ export const ATTACHED_NOTICE =
   "Retries and plans advance only while this command runs, unless you pass --detach. The VMs save and end by themselves either way.";
 
 function onDemand(session: Session): Session {
-  const standard = withOptions(session, { provisioningModel: "STANDARD" });
+  const standard = forOneTry(session, { provisioningModel: "STANDARD" });
   try {
     sampleLadder(standard.options);
     return standard;
@@ -60,7 +60,7 @@ export async function launchTry(
   const resuming = previous
     ? { resumeFrom: await resumeAfter(session, lane, previous, session.options), replace: false }
     : {};
-  const next = withOptions(session, { ...resuming, requestId: tryId(base, earlier.length) });
+  const next = forOneTry(session, { ...resuming, requestId: tryId(base, earlier.length) });
   return launch(isLast ? onDemand(next) : next, lane, limitSeconds, {
     earlier: previous,
     frozen,
@@ -104,7 +104,12 @@ async function tryUntilVerdict(
   const earlier: Observation[] = [];
   let deadline: Deadline | undefined;
   for (let index = 0; ; index++) {
-    const how = { isLast: isLastRetry(index, retries), limitSeconds: launchTimeout, resumesInterrupted: true, marks };
+    const how = {
+      isLast: isLastRetry(index, retries),
+      limitSeconds: launchTimeout,
+      resumesInterrupted: !session.rerunOf,
+      marks,
+    };
     const launching =
       retries > 0 ? launchTry(session, lane, requestId, earlier, how) : launch(session, lane, launchTimeout, { marks });
     const launched = await launching.catch((error: unknown) => {

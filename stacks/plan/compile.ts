@@ -189,5 +189,5 @@ export function compilePlan(session: Session, path: string): Plan {
   if (lanes.length === 0) throw compiler.refuse(["lanes"], "the plan has no lanes.");
   const warnings = oneOffDefaults(shared);
   for (const { note, code } of warnings) session.warn(note, code);
-  return { folder: dirname(path), ...head, lanes: compiler.order(lanes), warnings };
+  return { folder: dirname(path), file: path, ...head, lanes: compiler.order(lanes), warnings };
 }

@@ -24,6 +24,8 @@ export interface PlanLane {
 export interface Plan {
   /** That of its file, where the default code and `.env` are looked for. */
   folder: string;
+  /** The path of its file. A single launch has none. */
+  file?: string;
   issue: number;
   name: string;
   maxParallel: number;

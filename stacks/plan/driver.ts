@@ -13,10 +13,11 @@ import { ignoreAbort, pause } from "../../util/waiting";
 import { ExpiringLease } from "../expiring-lease";
 import { launchTry } from "../launch/retries";
 import { isPassing, shouldRerun, shouldRetry } from "../launch/retry-policy";
-import { withOptions, type Session } from "../session";
+import { forOneTry, type Session } from "../session";
 import { endAttempt } from "../teardown/end-attempt";
 import type { Plan } from "./document";
 import type { PlanView, Refusal } from "./report";
+import { isNamedIn } from "./reruns";
 import { earlierTries, nextActions, type Action, type RunState } from "./schedule";
 import { PlanReader, withReruns, type LaneState } from "./state";
 
@@ -34,6 +35,8 @@ export interface Driving {
   marks: Map<string, Marks>;
   /** From the first reading of the lanes, the attempts that get one more try though their lanes had ended. */
   chooseReruns: (lanes: LaneState[]) => string[];
+  /** The lanes of --rerun. That try takes today's code and resumes nothing, even if the cloud ended the last one. */
+  rerunNames: string[];
   waitsForLogin: boolean;
   /** Asked before the plan's lease is taken. */
   mayAct?: () => Promise<boolean>;
@@ -129,9 +132,15 @@ export class PlanDriver {
 
   private async launch({ lane, index, budget, isLast, afresh }: Extract<Action, { kind: "launch" }>): Promise<void> {
     const { name } = lane.planned;
-    const { marks, frozen, forLaunch, waitsForLogin } = this.driving;
-    const session = withOptions(this.sessionOf(lane), this.limitsOf(lane, budget));
-    const how = { isLast, afresh, marks: marks.get(name), frozen: frozen?.[name] };
+    const { marks, frozen, forLaunch, rerunNames, waitsForLogin } = this.driving;
+    const session = forOneTry(this.sessionOf(lane), this.limitsOf(lane, budget));
+    const isNamed = isNamedIn(rerunNames, lane.planned) && this.reruns?.includes(String(lane.tries.at(-1)?.attemptId));
+    const how = {
+      isLast: isLast && !isNamed,
+      afresh: afresh || isNamed,
+      marks: marks.get(name),
+      frozen: frozen?.[name],
+    };
     try {
       const own = (await forLaunch?.(session, name)) ?? session;
       await launchTry(own, lane.planned.lane, lane.requestId, earlierTries(lane), how);

@@ -57,7 +57,7 @@ export const dryRunPlan = (outer: Session, path: string, asked: Rerunning): Prom
   withWarnings(outer, async (given) => {
     const plan = compilePlan(given, path);
     const session = { ...given, folder: plan.folder };
-    checkRerunNames(plan.lanes, asked);
+    checkRerunNames(session, plan, asked);
     await checkLanes(session, plan);
     const read = await new PlanReader(session, plan).readWithCancellation();
     const isCancelled = read.cancelled && !asksForRerun(asked);

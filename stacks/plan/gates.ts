@@ -1,11 +1,11 @@
 // Whether an attempt holds anything up, as seen from the attempt and not from a plan's file.
 import type { Context } from "../../lanes/context";
-import { RECORD, type PlanId } from "../../lanes/record/objects";
+import { RECORD, requestsFolder, type PlanId } from "../../lanes/record/objects";
 import type { Circumstances } from "../../lanes/state/next-step";
 import type { Observation } from "../../lanes/state/observe";
-import { classify } from "../../lanes/state/verdict";
+import { awaitsPark, classify } from "../../lanes/state/verdict";
 import { gateOf } from "./state";
-import type { StoredPlan } from "./stored";
+import { listStoredPlans, readStoredPlan, type StoredPlan } from "./stored";
 
 /** The plan that launched the attempt, which its request id names. */
 export function planIdOf({ lane, spec }: Observation): PlanId | undefined {
@@ -31,17 +31,32 @@ export function gateName(seen: Observation, plan: StoredPlan | undefined): strin
   return planned || verdict.status === "gate" ? gateOf(planned ?? {}, seen, verdict) : undefined;
 }
 
+/** A plan of version 0.1.0 launched each lane with a suffix and a request id, and tore it down at its gate. */
+async function mayBeOfOldPlan({ cloud }: Context, { lane, spec, teardown }: Observation): Promise<boolean> {
+  if (spec?.format !== 1 || !lane.suffix || !teardown) return false;
+  return (await cloud.bucket.list(requestsFolder(lane))).length > 0;
+}
+
 /** A plan's gate is open until it is decided, and any other until its lane is parked. A later launch closes both. */
 export async function circumstancesOf(
-  { cloud }: Context,
+  context: Context,
   seen: Observation,
-  plan: StoredPlan | undefined,
+  stored: StoredPlan | undefined,
   isLatest: boolean,
 ): Promise<Circumstances> {
-  const name = gateName(seen, plan);
-  if (name === undefined) return { isLatest };
-  const decision = await RECORD.decision.read(cloud.bucket, seen);
-  const isParked = !plan && seen.teardown?.swept === false;
-  const openGate = { name, plan: plan && { issue: plan.issue, name: plan.name } };
-  return { isLatest, decision, ...(isLatest && !decision && !isParked && { openGate }) };
+  const name = gateName(seen, stored);
+  if (name === undefined) return { isLatest, plan: stored };
+  const decision = await RECORD.decision.read(context.cloud.bucket, seen);
+  const plan = stored ?? ((await mayBeOfOldPlan(context, seen)) ? "unknown" : undefined);
+  const isParked = !plan && !awaitsPark(seen);
+  return { isLatest, plan, decision, openGate: isLatest && !decision && !isParked ? name : undefined };
+}
+
+export async function planOfAttempt(context: Context, seen: Observation): Promise<StoredPlan | undefined> {
+  const ids = seen.spec?.format === 1 ? await listStoredPlans(context, seen.lane.issue) : [planIdOf(seen) ?? []].flat();
+  const plans = await Promise.all(ids.map((id) => readStoredPlan(context, id)));
+  return ownPlan(
+    seen,
+    plans.flatMap((plan) => plan ?? []),
+  );
 }

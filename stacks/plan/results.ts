@@ -1,5 +1,6 @@
 // `lanes plan results`: one table of a plan's matrix values, states, metrics and costs.
 import { laneError } from "../../lanes/errors";
+import { resultsFirst } from "../../lanes/state/metrics";
 import type { Code } from "../../startup/contract/input";
 import type { Metrics } from "../../startup/contract/reports";
 import type { Warning } from "../../util/warnings";
@@ -51,7 +52,7 @@ export function columnsOf(lanes: LaneResult[]): Column[] {
     valueOf: (lane) => lane[key],
   });
   const keysOf = (kind: "matrix" | "metrics"): Column[] =>
-    [...new Set(lanes.flatMap((lane) => Object.keys(lane[kind])))].map((key) => {
+    resultsFirst([...new Set(lanes.flatMap((lane) => Object.keys(lane[kind])))]).map((key) => {
       const title = taken.has(key) ? `${kind}.${key}` : key;
       taken.add(title);
       return { title, kind, key, valueOf: (lane) => (Object.hasOwn(lane[kind], key) ? lane[kind][key] : undefined) };

@@ -150,7 +150,7 @@ export async function runPlan(
   mayAct: () => Promise<boolean>,
 ): Promise<PlanResult> {
   const session = { ...given, folder: plan.folder };
-  checkRerunNames(plan.lanes, options);
+  checkRerunNames(session, plan, options);
   await checkLanes(session, plan);
   const marks = await marksOf(session, plan);
   if (asksForRerun(options)) await takeUpAgain(session, plan);
@@ -160,6 +160,7 @@ export async function runPlan(
     marks,
     mayAct,
     chooseReruns: (lanes) => chooseReruns(lanes, options, !options.once),
+    rerunNames: options.rerun,
     waitsForLogin: !options.once,
   });
   return sharingPackedCode(() => new PlanRun(session, plan, options, driver).run()).finally(() =>

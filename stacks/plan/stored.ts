@@ -24,6 +24,7 @@ const laneSchema = z.object({
 
 export const storedPlanSchema = z.object({
   folder: z.string(),
+  file: z.string().optional(),
   issue: z.number(),
   name: z.string(),
   maxParallel: z.number(),

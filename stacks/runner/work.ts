@@ -28,6 +28,8 @@ const submissionSchema = z.object({
   marks: byName(marksSchema),
   /** The attempts that get one more try, though their lanes had ended. */
   reruns: z.array(z.string()),
+  /** The lanes of --rerun. */
+  rerunNames: z.array(z.string()).optional(),
   /** The names of its secrets, and a digest of their values that is salted with the revision. */
   secrets: z.array(z.string()),
   secretsDigest: z.string(),

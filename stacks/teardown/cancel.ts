@@ -49,13 +49,13 @@ function checkOwner({ options }: Session, lane: LaneId, view: LaneView, principa
 async function awaitLaunch(session: Session, lane: LaneId): Promise<LaneView> {
   // A launcher reads the mark just before its insert. One that has been silent this long is dead or asleep.
   const launcher = new Deadline(LAUNCH_SECONDS);
-  const isOnItsWay = (attempt: Observation): boolean =>
+  const mayStillGetVm = (attempt: Observation): boolean =>
     classifyNodes({ ...attempt, launching: attempt.launching && !launcher.passed() }).some(
       ({ seen, verdict }) => !seen.instance && !isFinal(verdict),
     );
   let hasSaid = false;
   const isDone = ({ attempts }: LaneView): boolean => {
-    if (!attempts.some(isOnItsWay)) return true;
+    if (!attempts.some(mayStillGetVm)) return true;
     if (!hasSaid) session.say("A launch is under way. Waiting for it to give up, or for its VM.");
     hasSaid = true;
     return false;

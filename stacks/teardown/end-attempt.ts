@@ -1,6 +1,6 @@
 // The one teardown, which park, finalize and cancel all end with.
 import { asLaneError } from "../../lanes/errors";
-import { release } from "../../lanes/lifecycle/release";
+import { closeSweptGate, release } from "../../lanes/lifecycle/release";
 import { deleteSnapshots } from "../../lanes/lifecycle/snapshot";
 import { stackName, type LaneId } from "../../lanes/names";
 import { observeLane, observeOne, type LaneView, type Observation } from "../../lanes/state/observe";
@@ -38,6 +38,7 @@ async function removeStack(session: Session, lane: LaneId): Promise<boolean> {
 export async function tearDown(session: Session, seen: Observation, handleFile?: string): Promise<TeardownResult> {
   const { lane, attemptId } = seen;
   await release(session, lane, attemptId, session.options);
+  await closeSweptGate(session, seen);
   const view = await observeLane(session, lane);
   const isLatest =
     ([attemptId, null, undefined].includes(view.lease?.attemptId) || !view.lease?.held) && !queuedLaunchOf(view);

@@ -1,6 +1,7 @@
 import { mkdirSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { expect } from "chai";
+import { release } from "../../lanes/lifecycle/release";
 import { parseLane } from "../../lanes/names";
 import { bootGuest, metric, runGuest, sentinel } from "../support/guest";
 import { scenario } from "../support/scenario";
@@ -69,6 +70,8 @@ describe("launch --follow", () => {
     const output = stderr.split("\n").filter((line) => /^(install|training|the end)/.test(line));
     const once = ["installing", "installed", "training"];
     expect(output).to.deep.equal([...once, ...once, "the end"]);
+    // The last retry was on demand, which is not what was asked for.
+    expect((await rig.succeeds("rerun 7 --dry-run")).ladder[0].provisioning_model).to.equal("SPOT");
   });
 
   scenario("leaves the lane running at Ctrl-C, and says what it costs and how to stop it", async (rig) => {
@@ -160,7 +163,7 @@ describe("show, history and rerun", () => {
 
   scenario("show gives the next step of a gate, a crash, unsaved evidence and a live lane", async (rig) => {
     await rig.fault("store-error", { instance: "eps-issue-3", path: "outputs", status: 403 });
-    const [, , unsaved] = await Promise.all([
+    const [gate, , unsaved] = await Promise.all([
       runGuest(rig, sentinel("g", { gate: "review" }), { stack: "issue-1" }),
       runGuest(rig, "false", { stack: "issue-2" }),
       runGuest(rig, "echo 1 > out", { stack: "issue-3", saveTimeout: "10s" }),
@@ -174,6 +177,8 @@ describe("show, history and rerun", () => {
       [`lanes rescue 3 --attempt ${unsaved.attempt_id}`],
       ["lanes logs 4 --follow", "lanes cancel 4"],
     ]);
+    await release(rig.session, { issue: 1 }, gate.attempt_id, { swept: true });
+    expect(await commands(1), "after the janitor").to.deep.equal(["lanes park 1"]);
     await rig.succeeds("park 1");
     expect(await commands(1)).to.deep.equal(["lanes fetch 1 --to results/1"]);
   });

@@ -283,6 +283,20 @@ function planAtGate(test) {
     await expectTornDown(user, "issue-5-full");
   });
 
+  test("is shown as waiting for a decision, and has results and a dry run", async (user: Upgraded) => {
+    const commands = async () => (await user.json("show 5-pilot")).next_step.commands;
+    expect(await commands()).to.include("lanes plan approve FILE pilot");
+    expect(statesOf(await user.json("plan results plan.yaml"))).to.deep.equal({
+      ...DATA_DONE,
+      pilot: "gate",
+      full: "waiting",
+    });
+    const { lanes } = await user.json("plan run plan.yaml --dry-run");
+    expect(lanes.filter(({ would_run }) => would_run).map(({ name }) => name)).to.deep.equal(["full"]);
+    await user.json("plan run plan.yaml", 10);
+    expect((await commands())[0]).to.match(/^lanes plan approve --issue 5 --name \w+ pilot$/);
+  });
+
   test("can be rejected and cancelled, and then starts nothing", async (user: Upgraded) => {
     const rejected = { ...DATA_DONE, pilot: "rejected", full: "skipped" };
     expect(statesOf(await user.frozen("plan reject plan.yaml"))).to.deep.equal(rejected);

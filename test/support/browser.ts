@@ -1,37 +1,14 @@
-// The dashboard in real Chromium, which can reach nothing but loopback.
-import { once } from "node:events";
+// Scenarios that look at the dashboard in a browser.
 import { mkdirSync } from "node:fs";
 import { join } from "node:path";
-import { createInterface } from "node:readline";
 import { expect } from "chai";
-import { chromium, type Page } from "playwright-core";
-import which from "which";
+import type { Page } from "playwright-core";
+import { CHROMIUM, launchBrowser, startDashboard, WIDE } from "./chromium";
 import type { Rig } from "./rig";
 import { scenario } from "./scenario";
 import { until } from "./until";
 
-const CHROMIUM =
-  process.env.CHROMIUM ??
-  ["chromium", "chromium-browser", "google-chrome"].map((name) => which.sync(name, { nothrow: true })).find(Boolean);
-
-export const WIDE = { width: 1280, height: 900 };
 const PHONE = { width: 390, height: 844 };
-
-export const launchBrowser = () =>
-  chromium.launch({
-    executablePath: CHROMIUM,
-    args: [
-      "--disable-gpu",
-      "--disable-quic",
-      "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost",
-    ],
-  });
-
-export async function startDashboard(rig: Rig, flags = "") {
-  const run = rig.lanes(`dashboard ${flags}`.trim());
-  const { url } = JSON.parse((await once(createInterface(run.child.stdout), "line"))[0]);
-  return { url, run };
-}
 
 /** `open` starts a dashboard, and gives a page that shows it. An error in any page's script fails the test. */
 export function browserScenario(title: string, body: (rig: Rig, open) => Promise<void>) {

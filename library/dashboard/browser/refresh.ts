@@ -1,5 +1,6 @@
 // Updates the page in place. Elements stay the same elements, so scrolling, focus and selection are kept.
 import morphdom from "morphdom";
+import { stopwatch } from "../../../util/clock";
 import { repeat, request } from "./polling";
 
 const PAUSE_MS = { whole: 2_000, partial: 200 };
@@ -39,7 +40,7 @@ function addressNow(): URL {
 
 export function keepCurrent(afterUpdate: () => void): void {
   const page = pageIn(document) as HTMLElement;
-  let answeredAt = Date.now();
+  let sinceAnswer = stopwatch();
   let isFirst = true;
   const pause = (): number => (page.dataset.partial ? PAUSE_MS.partial : PAUSE_MS.whole);
   const step = async (): Promise<number> => {
@@ -52,12 +53,12 @@ export function keepCurrent(afterUpdate: () => void): void {
     const nextPage = pageIn(next);
     if (!nextPage) throw new Error(text);
     update(page, nextPage);
-    [document.title, answeredAt] = [next.title, Date.now()];
+    [document.title, sinceAnswer] = [next.title, stopwatch()];
     afterUpdate();
     return pause();
   };
   repeat(page, step, ({ message }) => {
-    const age = Math.round((Date.now() - answeredAt) / 1000) + Number(page.dataset.age);
+    const age = Math.round(sinceAnswer()) + Number(page.dataset.age);
     const trouble = document.getElementById("trouble") as HTMLElement;
     trouble.textContent = `This page cannot reach \`lanes dashboard\`, and keeps trying. What you see is ${age} s old. ${message}`;
   });

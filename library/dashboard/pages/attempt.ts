@@ -2,7 +2,7 @@
 import prettyBytes from "pretty-bytes";
 import { laneWord, stackName } from "../../../lanes/names";
 import { nodeFolder } from "../../../lanes/record/objects";
-import { showMetric } from "../../../lanes/state/metrics";
+import { showMetrics } from "../../../lanes/state/metrics";
 import { latestStatus } from "../../../lanes/state/observe";
 import { classify, hasUnsavedEvidence, isFinal } from "../../../lanes/state/verdict";
 import type { AttemptDetail } from "../../../stacks/dashboard/attempt";
@@ -156,10 +156,7 @@ function attemptsSection({ attempts, attemptId }: AttemptDetail): Value {
 export function attemptPage(site: Site, detail: AttemptDetail, query: AttemptQuery, logText: string): Page {
   const { lane, attemptId, shown, report, charts } = detail;
   const name = stackName(lane);
-  const metrics = Object.entries(report?.metrics ?? {}).map(([key, value]): [string, Value] => [
-    key,
-    showMetric(value),
-  ]);
+  const metrics = showMetrics(report?.metrics ?? {});
   const plan =
     report?.plan &&
     html` of <a href="${parts.planLink({ issue: lane.issue, name: report.plan })}">the plan “${report.plan}”</a>`;

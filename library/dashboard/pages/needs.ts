@@ -10,17 +10,16 @@ import { formatDuration } from "../../../util/duration";
 import { html } from "../html";
 import { attemptLink, hourly, noteOf, planLink, problem, type Need } from "./parts";
 
-function ofGate({ seen, openGate, unreadable }: Gate, now: number): Need[] {
+function ofGate({ seen, plan, openGate, unreadable }: Gate, now: number): Need[] {
   if (!openGate) return [];
-  const { name, plan } = openGate;
   const lane = stackName(seen.lane);
   const waited = formatDuration(Math.max(0, now - (classify(seen).ending?.endedAt ?? now)));
   const notes = sentinelsOf(seen).filter((each) => each.blocks_pipeline);
   return [
     {
       id: `gate-${lane}`,
-      title: html`<a href="${attemptLink(seen)}">${lane}</a> waits at the gate ${name}`,
-      body: html`<p class="dim">It has waited for ${waited}.${plan && html` It holds up <a href="${planLink(plan)}">the plan “${plan.name}”</a>.`}</p>${notes.map(noteOf)}${unreadable && problem(`Its decision is unreadable: ${unreadable}`)}`,
+      title: html`<a href="${attemptLink(seen)}">${lane}</a> waits at the gate ${openGate}`,
+      body: html`<p class="dim">It has waited for ${waited}.${plan === "unknown" ? " If a plan launched it, FILE is that plan's file." : plan && html` It holds up <a href="${planLink(plan)}">the plan “${plan.name}”</a>.`}</p>${notes.map(noteOf)}${unreadable && problem(`Its decision is unreadable: ${unreadable}`)}`,
       commands: gateCommands(lane, plan),
     },
   ];

@@ -106,7 +106,7 @@ function tilesOf(overview: Overview): Html {
   const unlessPartial = (figure: Value): Value => (progress ? "…" : figure);
   const leakCount = typeof leaks === "string" ? "unknown" : leaks.length;
   return html`<div id="tiles" class="tiles">${[
-    tile("Being spent now", showSum(overview.estimatedHourlyUsd, unpricedNow, hourly)),
+    tile("Being spent now", unlessPartial(showSum(overview.estimatedHourlyUsd, unpricedNow, hourly))),
     tile("Spent in this period", unlessPartial(showSum(overview.usdInPeriod, leftOut, usd))),
     tile("Live lanes", unlessPartial(lanes.filter(isLive).length)),
     tile("Open gates", unlessPartial([...gates.values()].filter(({ openGate }) => openGate).length)),

@@ -102,6 +102,7 @@ export class WorkDriver {
     this.driver = new PlanDriver(this.session, this.plan, {
       marks: new Map(Object.entries(submission.marks)),
       chooseReruns: () => submission.reruns,
+      rerunNames: submission.rerunNames ?? [],
       waitsForLogin: false,
       keepsStacks: submission.kind === "launch",
       forLaunch: (session, name) => this.withSecrets(session, name),

@@ -25,7 +25,7 @@ export interface Draft {
   values: Record<string, string>;
 }
 
-interface Parts extends Pick<Submission, "kind" | "owner" | "reruns"> {
+interface Parts extends Pick<Submission, "kind" | "owner" | "reruns" | "rerunNames"> {
   frozen: Record<string, EarlierTry>;
   marks: Map<string, Marks>;
 }

@@ -99,7 +99,7 @@ async function prepare(session: Session, asked: LaunchRequest, { view, decision 
     if (spec) warnOfUnapplied(session, asked, spec);
     return { ...asked, code: spec?.guest.code ?? asked.code, pinnedInputs: spec?.guest.pinnedInputs };
   }
-  const request = await afterInterruption(session, asked, view, asked.options.retries > 0);
+  const request = await afterInterruption(session, asked, view, asked.options.retries > 0 && !session.rerunOf);
   checkDailyCap(asked.lane, await recentAttempts(session, asked.lane, view), request.options.maxAttemptsPerDay);
   await uploadRequest(session, request);
   return request;

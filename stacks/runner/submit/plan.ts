@@ -88,7 +88,7 @@ async function checkPlanIsFree(session: Session, plan: Plan, earlier: Work | und
 }
 
 async function submit(session: Session, plan: Plan, asked: Rerunning): Promise<DetachedPlan> {
-  checkRerunNames(plan.lanes, asked);
+  checkRerunNames(session, plan, asked);
   const isRerun = asksForRerun(asked);
   const marks = await marksOf(session, plan);
   const installation = await requireRunner(session);
@@ -104,7 +104,7 @@ async function submit(session: Session, plan: Plan, asked: Rerunning): Promise<D
   const limit = pLimit(PARALLEL_LANES);
   await Promise.all(due.map(({ lane }) => limit(checkLaneIsFree, session, store, plan, lane)));
   const frozen = await sharingPackedCode(() => freeze(session, due));
-  const drafted = draft(session, plan, { kind: "plan", owner, frozen, marks, reruns });
+  const drafted = draft(session, plan, { kind: "plan", owner, frozen, marks, reruns, rerunNames: asked.rerun });
 
   const result = async (outcome: DetachedPlan["outcome"]): Promise<DetachedPlan> => ({
     ...(await submittedStatus(session, store, (await store.find(plan)) as Work)),

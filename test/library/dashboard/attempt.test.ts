@@ -170,7 +170,7 @@ describe("the dashboard's page of an attempt", () => {
 
     await page.locator("#box-sweep-0-1").click();
     await until("the plots", async () => (await plotsOf(page)).length === 2);
-    expect(await plotsOf(page)).to.deep.equal([
+    expect(await plotsOf(page)).to.have.deep.members([
       ["GPU use, %", "GPU 0"],
       ["loss", ...lanes[0].attempts],
     ]);

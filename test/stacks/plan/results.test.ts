@@ -2,6 +2,7 @@ import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect } from "chai";
 import { parse } from "papaparse";
+import { OverviewReader } from "../../../stacks/dashboard/overview";
 import { resultsOf } from "../../../stacks/plan/results";
 import { resultsCsv } from "../../../stacks/plan/results-csv";
 import { booted, finished, states, writePlan } from "../../support/runner";
@@ -35,6 +36,11 @@ describe("a plan's results", () => {
     expect(order(lanes, { sort: "loss", desc: true })).to.equal("bdeac");
     expect(order(lanes, { sort: "LR" })).to.equal("cadbe");
     expect(order(lanes, { sort: "metrics.LR" })).to.equal("eabcd");
+  });
+
+  it("have a trainer's results before its other numbers", () => {
+    const metrics = { epoch: 1, grad_norm: 1, loss: 1, step: 1, eval_runtime: 1, eval_loss: 1 };
+    expect(resultsCsv({ lanes: [lane("a", {}, metrics)] })).to.match(/^name,state,loss,eval_loss,epoch,/);
   });
 
   it("refuse a key that no lane has, unless one may still write it", () => {
@@ -76,6 +82,11 @@ describe("a plan's results", () => {
 
     const held = await rig.lanes("plan run plan.yaml");
     expect([held.code, held.json.gates], held.stderr).to.deep.equal([10, ["data"]]);
+    const { gates } = await new OverviewReader(rig.session, { seconds: 0 }).read();
+    expect(
+      [...gates.values()].map(({ openGate }) => openGate),
+      "however old the gate",
+    ).to.deep.equal(["review"]);
     const [approve] = (await rig.succeeds("show 7-data")).next_step.commands;
     await rig.succeeds(approve.replace("lanes ", ""));
     await rig.succeeds("plan run plan.yaml");
@@ -107,6 +118,27 @@ describe("a plan's results", () => {
     const some = await rig.succeeds("plan fetch plan.yaml --to some --only outputs/out.json");
     expect(some.lanes.map(({ files }) => files)).to.deep.equal([0, 1, 1, 1]);
     expect((await rig.lanes("plan fetch plan.yaml --to none --only typo")).code).to.equal(2);
+  });
+
+  scenario("--rerun gives a lost lane today's code and a new start, and show keeps a lane in its plan", async (rig) => {
+    rig.write("code/job", "touch state; echo old; sleep 600");
+    const path = writePlan(
+      rig,
+      { a: { workloadCmd: "bash job", workdir: "code", spotTolerant: true } },
+      { maxCost: 1 },
+    );
+    const first = rig.lanes("plan run plan.yaml");
+    await rig.logged("old", "issue-7-a");
+    await rig.fault("preempt", { instance: "eps-issue-7-a" });
+    expect(states((await first).json)).to.deep.equal({ a: "lost" });
+    rig.write("code/job", "echo new; false");
+    await rig.lanes("plan run plan.yaml --rerun a");
+    const shown = await rig.succeeds("show 7-a");
+    expect(shown).to.include({ log_tail_excerpt: "new", resumed_from: null });
+    expect(shown.next_step.commands).to.include(`lanes plan run ${path} --rerun a`);
+    const outside = await rig.lanes("rerun 7-a --dry-run");
+    expect(outside.json.ladder[0].max_run_seconds).to.equal(7 * 86_400);
+    expect(outside.stderr).to.include("will not count this rerun");
   });
 
   scenario("the runner holds a planned gate, and takes --rerun", async (rig) => {
