@@ -2,7 +2,7 @@
 import { appendFileSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 import { OverviewReader } from "../stacks/dashboard/overview";
-import { launchBrowser, startDashboard, WIDE } from "../test/support/browser";
+import { launchBrowser, startDashboard, WIDE } from "../test/support/chromium";
 import { bootGuest } from "../test/support/guest";
 import type { Rig } from "../test/support/rig";
 import { fill } from "./fleet";
@@ -93,7 +93,10 @@ export const logLine: Benchmark = (runs = 10) =>
       // The pause moves each line to another moment in the page's rhythm of requests.
       await sleep((round * 370) % 1_000);
       appendFileSync(source, `line ${round}.\n`);
-      await page.waitForFunction(`document.querySelector(".xterm-rows").textContent.includes("line ${round}.")`);
+      await page.waitForFunction(
+        (line) => document.querySelector(".xterm-rows").textContent.includes(line),
+        `line ${round}.`,
+      );
       const shownAt = Date.now();
       return secondsSince(rig.events("object").findLast(({ name }) => name.includes("/log/")).t, shownAt);
     };

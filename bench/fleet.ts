@@ -2,6 +2,7 @@
 import { spawn } from "node:child_process";
 import { join } from "node:path";
 import { findSandbox, stopSandbox } from "../dist/sandbox/control";
+import { connect } from "../lanes/context";
 import { clientEnvironment } from "../sandbox/address";
 import type { Rig } from "../test/support/rig";
 import { until } from "../test/support/until";
@@ -24,6 +25,7 @@ export async function fill(rig: Rig, kind: Kind | "torn-down", count: number): P
   spawn(process.execPath, args, { stdio: ["ignore", "inherit", "inherit"] });
   rig.address = await until("the fleet", () => findSandbox(rig.sandbox), 300);
   Object.assign(rig.session.env, clientEnvironment(rig.sandbox, rig.address));
+  Object.assign(rig.session, connect(rig.session, rig.session.site, rig.session.namePrefix));
 }
 
 async function run(rig: Rig, command: keyof typeof COMMANDS, kind: Kind, count: number): Promise<Cost> {

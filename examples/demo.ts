@@ -1,4 +1,4 @@
-// `npm start`: a small experiment on the sandbox, driven through the CLI as an orchestrator would drive it.
+// `npm start`: a day's work on the sandbox, through the CLI. A pipe gets JSON, which is printed here as a terminal has it.
 import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { cpSync, mkdtempSync, readdirSync, readFileSync, rmSync } from "node:fs";
@@ -7,6 +7,8 @@ import { join, relative } from "node:path";
 import { createInterface } from "node:readline";
 import { text } from "node:stream/consumers";
 import { z } from "zod";
+import * as attempts from "../cli/render/attempts";
+import * as plans from "../cli/render/plans";
 import { PACKAGE_ROOT } from "../util/package";
 
 const home = mkdtempSync(join(tmpdir(), "lanes-demo-"));
@@ -32,10 +34,28 @@ async function lanes(who: string, words: string, expectedExit = 0): Promise<z.in
     stdio: ["ignore", "pipe", "pipe"],
   });
   createInterface(child.stderr).on("line", (line) => show(who, `  ${line}`));
-  const [printed] = await Promise.all([text(child.stdout), once(child, "close")]);
+  const [json] = await Promise.all([text(child.stdout), once(child, "close")]);
   if (child.exitCode !== expectedExit)
     throw new Error(`\`lanes ${words}\` exited ${child.exitCode}, not ${expectedExit}`);
-  return anyResult.parse(JSON.parse(printed));
+  return anyResult.parse(JSON.parse(json));
+}
+
+async function printed<Result>(
+  who: string,
+  words: string,
+  render: (result: Result) => string | Promise<string>,
+): Promise<void> {
+  const shown = await render((await lanes(who, words)) as Result);
+  for (const line of shown.split("\n")) show(who, `  ${line}`);
+}
+
+async function dailyLoop(): Promise<void> {
+  await lanes("try", "launch 8 --intent cpu-small --workdir examples --follow -- python3 train.py full 0.0002");
+  await printed("try", "show 8", attempts.shown);
+  await lanes("try", "rerun 8 --follow -- python3 train.py full 5");
+  await printed("try", "history 8", attempts.history);
+  await lanes("sweep", "plan run examples/sweep.yaml");
+  await printed("sweep", "plan results examples/sweep.yaml --sort accuracy --desc", plans.results);
 }
 
 const lastLine = (path: string): string => String(readFileSync(join(output, path), "utf8").trim().split("\n").at(-1));
@@ -50,7 +70,7 @@ async function experiment(): Promise<void> {
   // The pilot and the bootstrap run side by side. One stops at its gate and is parked; the other crashes.
   const [pilot] = await runPlan(10);
   const { rate, accuracy } = proposal.parse(pilot?.sentinels[0]?.note);
-  await lanes("errors", "fetch --issue 7 --lane-suffix errors --to demo-output/errors");
+  await lanes("errors", "fetch 7-errors --to demo-output/errors");
   show("errors", `It crashed, as it is meant to: ${lastLine("errors/workload.log")}`);
   show("errors", `Its partial files: ${readdirSync(join(output, "errors/outputs/errors")).join(", ")}`);
 
@@ -58,7 +78,7 @@ async function experiment(): Promise<void> {
   await lanes("pilot", `plan approve examples/plan.yaml pilot --note ${rate}`);
   // The crashed lane is not run again, so the plan as a whole still ends as failed.
   await runPlan(1);
-  await lanes("full", "fetch --issue 7 --lane-suffix full --to demo-output/full");
+  await lanes("full", "fetch 7-full --to demo-output/full");
   show("full", `Done: ${lastLine("full/workload.log")}.`);
 }
 
@@ -70,6 +90,7 @@ async function main(): Promise<void> {
   process.on("SIGINT", () => show("demo", "Interrupted; cleaning up."));
   try {
     await lanes("sandbox", "sandbox start");
+    await dailyLoop();
     await experiment();
     const { billing } = await lanes("audit", "audit");
     if (billing !== 0) throw new Error(`The audit found ${String(billing)} things billing`);

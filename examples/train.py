@@ -1,7 +1,7 @@
 """Fits a logistic regression to two noisy rings, in two phases with a decision between them.
 
 `pilot` tries a few learning rates, and raises a blocking gate that proposes the best.
-`full RATE` trains at the rate that was approved, and measures the result on held-out points.
+`full RATE` trains at the rate that was approved, and measures each epoch on held-out points.
 """
 
 import json
@@ -31,8 +31,8 @@ def predict(weights: list[float], features: list[float]) -> float:
     return (1 + math.tanh(score / 2)) / 2
 
 
-def train(points: list[Point], rate: float, epochs: int) -> list[float]:
-    weights = [0.0] * 5
+def train(points: list[Point], rate: float, epochs: int, start: list[float] | None = None) -> list[float]:
+    weights = start or [0.0] * 5
     for _ in range(epochs):
         for features, label in points:
             error = predict(weights, features) - label
@@ -58,8 +58,12 @@ def pilot() -> None:
 
 def full(rate: float) -> None:
     print("[phase=train]")
-    weights = train(rings(3000, 3), rate, 20)
-    score = accuracy(weights, rings(2000, 4))
+    points, held_out, weights = rings(3000, 3), rings(2000, 4), None
+    with open(os.environ.get("EPS_METRICS_PATH", "metrics.jsonl"), "a") as metrics:
+        for epoch in range(1, 21):
+            weights = train(points, rate, 1, weights)
+            score = accuracy(weights, held_out)
+            print(json.dumps({"step": epoch, "accuracy": score}), file=metrics, flush=True)
     print(f"held-out accuracy {score:.3f}")
     Path("model.json").write_text(json.dumps({"weights": weights, "accuracy": score}))
 

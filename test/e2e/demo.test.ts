@@ -16,6 +16,7 @@ describe("npm start", () => {
     expect(run.code, run.stdout + run.stderr).to.equal(0);
     expect(run.stdout)
       .to.include("pilot is gate, errors is failed, full is waiting")
+      .and.match(/\$ lanes show 8.*accuracy = 0\.\d+.*\$ lanes rerun 8.*│ name +│ RATE.*?│ rate-0-005 /s)
       .and.include("StatisticsError")
       .and.include("Nothing is billing");
     expect(JSON.parse(readFileSync(join(rig.cwd, "full/outputs/model.json"), "utf8")).accuracy).to.be.above(0.95);
