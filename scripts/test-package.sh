@@ -18,6 +18,10 @@ use_command() {
   node_modules/.bin/lanes fetch --sandbox --issue 1 --to results >/dev/null
   [[ $(<results/outputs/answer.txt) == 42 ]] || fail "the output was not fetched"
   node_modules/.bin/lanes finalize --sandbox --issue 1 >/dev/null
+  node --input-type=module -e 'import { Lanes } from "issue-lanes/operations";
+    const { url, close } = await new Lanes({ sandbox: true }).dashboard();
+    for (const path of ["", "main.js", "main.css"]) if (!(await fetch(url + path)).ok) throw new Error(path);
+    close()'
 }
 
 # Here the packages that go in the runner's bundle lie beside Lanes, and not inside it.

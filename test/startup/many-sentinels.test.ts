@@ -1,6 +1,6 @@
 import { text } from "node:stream/consumers";
 import { expect } from "chai";
-import { readAttemptDetail } from "../../stacks/fleet/overview";
+import { AttemptReader } from "../../stacks/dashboard/attempt";
 import { bootGuest, manySentinels, sentinel } from "../support/guest";
 import { scenario } from "../support/scenario";
 
@@ -47,8 +47,8 @@ describe("hundreds of sentinels", () => {
     expect(ended.sentinels.at(-1)).to.include({ note: "00099", stored: true });
     expect((await stored("result.json")).status.sentinels.length).to.be.at.most(202);
     expect(notified.sentinels).to.deep.equal(ended.sentinels);
-    const { seen } = await readAttemptDetail(rig.session, { issue: 7 }, attemptId);
-    expect(seen.result.status.sentinels).to.have.length(602);
+    const { report } = await new AttemptReader(rig.session, { issue: 7 }, attemptId).read();
+    expect(report.sentinels).to.have.length(602);
     expect((await rig.succeeds("park --issue 7")).sentinels).to.deep.equal(ended.sentinels);
 
     await rig.bucket.delete(`${record}sentinels.json`);

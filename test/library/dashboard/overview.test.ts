@@ -4,6 +4,7 @@ import { send } from "../../../cloud/http";
 import { OverviewReader } from "../../../stacks/dashboard/overview";
 import { browserScenario, expectFits, shows, textOf } from "../../support/browser";
 import { bootGuest, runGuest, sentinel } from "../../support/guest";
+import { writePlan } from "../../support/runner";
 import { scenario } from "../../support/scenario";
 import { until } from "../../support/until";
 
@@ -128,6 +129,47 @@ describe("the dashboard's first page", () => {
     const rebound = await new Promise((resolve) => request(url, { headers: { host: "other.example" } }, resolve).end());
     expect(rebound.resume().statusCode).to.equal(403);
   });
+
+  browserScenario(
+    "shows a plan's hold at an invalid sentinel, and the command of a setup that failed",
+    async (rig, open) => {
+      writePlan(rig, {
+        unsure: { workloadCmd: 'echo "{" > "${EPS_LOG_PATH%/*}/issue-7-gate.json"' },
+        broken: { setupCmd: "echo no-such-package; false", workloadCmd: "true" },
+      });
+      await rig.lanes("plan run plan.yaml");
+      const { page } = await open();
+      await shows(page, "#attention", /invalid sentinel issue-7-gate.json.*plan approve --issue 7 --name plan unsure/s);
+      await page.locator("#issue-7-broken th a").click();
+      await shows(page, ".xterm-rows", "no-such-package");
+      expect(await textOf(page, "#fact-setup")).to.include("echo no-such-package; false");
+      expect(await textOf(page, "#verdict")).to.include("lanes logs 7-broken --setup");
+    },
+  );
+
+  browserScenario(
+    "shows many lanes as they are read, claims no total until then, and pages them",
+    async (rig, open) => {
+      const { attempt_id } = await runGuest(rig, "true", { stack: "issue-1" });
+      await rig.gone("issue-1");
+      for (const name of ["lease.json", `${attempt_id}/spec.json`, `${attempt_id}/result.json`]) {
+        const text = String((await rig.bucket.read(`issue-1/${name}`)).body);
+        const copy = (issue) => {
+          const renamed = (each) => each.replaceAll(attempt_id, `${attempt_id}${issue}`);
+          return rig.bucket.write(renamed(`issue-${issue}/${name}`), Buffer.from(renamed(text)));
+        };
+        await Promise.all(Array.from({ length: 119 }, (_, index) => copy(index + 2)));
+      }
+      await rig.fault("store-hang", { who: "client", op: "read", path: attempt_id + 120 });
+      const { page } = await open();
+      await shows(page, "#title", "119 of 120 lanes have been read");
+      expect(await textOf(page, "#tiles b")).to.not.match(/\d/);
+      await rig.fault("clear");
+      await shows(page, "#lanes nav", "1 to 100 of 120");
+      await page.getByRole("link", { name: "Next" }).click();
+      await shows(page, "#lanes nav", "101 to 120 of 120");
+    },
+  );
 
   scenario("does not read an ended lane again, until it is launched again", async (rig) => {
     await runGuest(rig, "true");

@@ -6,9 +6,9 @@ import { audit } from "../../../dist/stacks/janitor/audit";
 import { attemptLabels, newAttemptId } from "../../../lanes/names";
 import { optionsSchema } from "../../../lanes/settings/options";
 import { serveDashboard } from "../../../library/dashboard/server";
+import { OverviewReader } from "../../../stacks/dashboard/overview";
 import { cost } from "../../../stacks/fleet/cost";
 import { list } from "../../../stacks/fleet/list";
-import { readOverview } from "../../../stacks/fleet/overview";
 import { DEFAULT_LIMITS } from "../../../stacks/janitor/limits";
 import { bootGuest, insertBody, runGuest, sentinel } from "../../support/guest";
 import { scenario } from "../../support/scenario";
@@ -100,7 +100,7 @@ function auditedLanes({ records }) {
 }
 
 function shownLanes(page) {
-  const rows = page.match(/<tr><td class="tight">.*?<\/tr>/gs).map((row) => {
+  const rows = page.match(/<tr id="issue-.*?<\/tr>/gs).map((row) => {
     const [, lane, label, price] = /(issue-\d+).*?"status (\w+)".*>(unknown|\$[\d.]+\/h)<\/td><td/s.exec(row);
     const usd = price === "unknown" ? null : parseFloat(price.slice(1));
     return { lane, status: label === "queued" ? "running" : label, phase: label, usd };
@@ -114,7 +114,7 @@ describe("list, audit, cost and the dashboard", () => {
     rig.write("lanes.yaml", JSON.stringify(SETTINGS));
     const session = { ...rig.session, options: optionsSchema.parse(SETTINGS) };
     const [listed, audited, spent] = [await rig.lanes("list"), await rig.lanes("audit"), await rig.lanes("cost")];
-    const dashboard = await serveDashboard(session, { seconds: DAY }, 0);
+    const dashboard = await serveDashboard(session, { scope: { seconds: DAY }, flags: [] }, 0);
     const load = async (query = "") => String((await send({ url: dashboard.url + query })).body);
     const [page, unreadablePage, gatePage] = await Promise.all([
       load(),
@@ -220,8 +220,9 @@ describe("list, audit, cost and the dashboard", () => {
     expect(report.usd.total).to.be.closeTo((2.5 + 2.25 + 1 + 1) * (DAY / HOUR), 0.1);
     expect(report.usd_in_period).to.be.closeTo((0.5 + 0.25) * (DAY / HOUR), 0.1);
 
-    const { lanes, openGates } = await readOverview(rig.session, { seconds: DAY }, new Map());
+    const { lanes, gates } = await new OverviewReader(rig.session, { seconds: DAY }).read();
     expect(lanes.map(({ lane }) => lane.issue)).to.deep.equal([2, 3, 4, 6, 99]);
-    expect(openGates.map(({ seen }) => seen.lane.issue)).to.deep.equal([4, 99]);
+    const open = [...gates.values()].filter(({ openGate }) => openGate).map(({ seen }) => seen.lane.issue);
+    expect(open, "issue 4 was parked").to.deep.equal([99]);
   });
 });
