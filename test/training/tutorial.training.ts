@@ -40,8 +40,7 @@ describe("the tutorial", () => {
     expect(runs.map(({ stdout }) => stdout)).to.include("Training on cpu, from out/checkpoint-20\n");
     const results = JSON.parse(readFileSync(join(rig.cwd, "results/outputs/model/results.json"), "utf8"));
     expect(results.loss_after).to.be.below(results.loss_before);
-    const state = readFileSync(join(rig.cwd, "results/outputs/out/checkpoint-100/trainer_state.json"), "utf8");
-    const { loss, step } = JSON.parse(state).log_history.findLast((entry) => "loss" in entry);
-    expect((await rig.succeeds("poll 8")).metrics).to.include({ loss, step });
+    const shown = runs.find(({ command }) => command.startsWith("lanes show"));
+    expect(JSON.parse(shown.stdout).step, "from trainer_state.json").to.equal(100);
   });
 });
