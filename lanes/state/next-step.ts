@@ -22,6 +22,8 @@ export interface Circumstances {
   /** The name of its gate, while that waits for a decision. */
   openGate?: string;
   decision?: GateDecision;
+  /** Why its decision cannot be read. The gate then counts as open. */
+  unreadableDecision?: string;
 }
 
 export const gateCommands = (lane: string, plan: Circumstances["plan"]): string[] => {
@@ -31,7 +33,10 @@ export const gateCommands = (lane: string, plan: Circumstances["plan"]): string[
   return ["approve", "reject"].map((verb) => `lanes plan ${verb} ${which} ${id.suffix}`);
 };
 
-export function nextStepOf(summary: Summary, { isLatest, plan, openGate, decision }: Circumstances): NextStep {
+export function nextStepOf(
+  summary: Summary,
+  { isLatest, plan, openGate, decision, unreadableDecision }: Circumstances,
+): NextStep {
   const { lane, attempt_id, status, final, kept_disk, instance_status } = summary;
   const word = laneWord(parseStackName(lane));
   const exact = `${word} --attempt ${attempt_id}`;
@@ -53,7 +58,9 @@ export function nextStepOf(summary: Summary, { isLatest, plan, openGate, decisio
       [`lanes rescue ${exact}`],
       true,
     );
-  if (openGate) return step(`It waits for a decision at the gate ${openGate}.`, gateCommands(lane, plan), true);
+  const doubt = unreadableDecision ? ` Its decision is unreadable: ${unreadableDecision}` : "";
+  if (openGate !== undefined)
+    return step(`It waits for a decision at the gate ${openGate}.${doubt}`, gateCommands(lane, plan), true);
   if (instance_status) return step("Its VM has stopped, and its disk still bills.", [end], true);
   const fetch = `lanes fetch ${on} --to results/${word}`;
   if (decision) return step(`Its gate was ${decision.decision} by ${decision.by}.`, [fetch]);

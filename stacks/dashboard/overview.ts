@@ -12,7 +12,7 @@ import { spendingOf, type LaneSpending, type Spending } from "../fleet/spending"
 import { findingsIn, isLeak, type AuditRecord } from "../janitor/findings";
 import { DEFAULT_LIMITS } from "../janitor/limits";
 import { circumstancesOf, gateName, ownPlan } from "../plan/gates";
-import { listStoredPlans, readStoredPlan, type StoredPlan } from "../plan/stored";
+import { listStoredPlans, readUnlessDamaged, type StoredPlan } from "../plan/stored";
 import type { Session } from "../session";
 import { EndedLanes } from "./ended-lanes";
 
@@ -21,11 +21,7 @@ export interface Scope {
   seconds: number;
 }
 
-export interface Gate extends Pick<Circumstances, "plan" | "openGate" | "decision"> {
-  seen: Observation;
-  /** Why its decision cannot be read, if it has one that cannot. */
-  unreadable?: string;
-}
+export type Gate = Circumstances & { seen: Observation };
 
 export interface Overview extends Spending {
   now: number;
@@ -125,15 +121,12 @@ export class OverviewReader {
     });
   }
 
-  /** One that cannot be read is warned of, and its lanes are shown without it. */
+  /** The lanes of one that is damaged are shown without it. */
   private async readPlans(): Promise<StoredPlan[]> {
     const { session } = this;
     const ofPlan = async (id: Awaited<ReturnType<typeof listStoredPlans>>[number]): Promise<[string, StoredPlan][]> => {
       const key = `${id.issue} ${id.name} ${id.generation}`;
-      const { found, error } = this.plans.has(key)
-        ? { found: this.plans.get(key) }
-        : await orError(readStoredPlan(session, id));
-      if (error) session.warn(`The plan ${id.name} of issue ${id.issue} cannot be read: ${error.message}`);
+      const found = this.plans.get(key) ?? (await readUnlessDamaged(session, id));
       return found ? [[key, found]] : [];
     };
     const listed = await listStoredPlans(session, this.scope.issue);
@@ -144,13 +137,11 @@ export class OverviewReader {
   private async gateOf({ shown, attempts }: LaneSpending, plans: StoredPlan[]): Promise<Gate | undefined> {
     const seen = attempts.at(-1)?.seen;
     const plan = seen && ownPlan(seen, plans);
-    const name = seen && gateName(seen, plan);
-    if (!seen || name === undefined || shown?.phase === "queued") return undefined;
+    if (!seen || gateName(seen, plan) === undefined || shown?.phase === "queued") return undefined;
     const known = this.decided.get(seen.attemptId);
     if (known) return known;
-    const { found, error } = await orError(circumstancesOf(this.session, seen, plan, true));
-    const gate = error ? { seen, plan, openGate: name, unreadable: error.message } : { seen, ...found };
-    if (found?.decision) this.decided.set(seen.attemptId, gate);
+    const gate = { seen, ...(await circumstancesOf(this.session, seen, plan, true)) };
+    if (gate.decision) this.decided.set(seen.attemptId, gate);
     return gate;
   }
 

@@ -4,8 +4,9 @@ import { RECORD, requestsFolder, type PlanId } from "../../lanes/record/objects"
 import type { Circumstances } from "../../lanes/state/next-step";
 import type { Observation } from "../../lanes/state/observe";
 import { awaitsPark, classify } from "../../lanes/state/verdict";
+import { orError } from "../fleet/or-error";
 import { gateOf } from "./state";
-import { listStoredPlans, readStoredPlan, type StoredPlan } from "./stored";
+import { listStoredPlans, readUnlessDamaged, type StoredPlan } from "./stored";
 
 /** The plan that launched the attempt, which its request id names. */
 export function planIdOf({ lane, spec }: Observation): PlanId | undefined {
@@ -46,15 +47,21 @@ export async function circumstancesOf(
 ): Promise<Circumstances> {
   const name = gateName(seen, stored);
   if (name === undefined) return { isLatest, plan: stored };
-  const decision = await RECORD.decision.read(context.cloud.bucket, seen);
+  const { found: decision, error } = await orError(RECORD.decision.read(context.cloud.bucket, seen));
   const plan = stored ?? ((await mayBeOfOldPlan(context, seen)) ? "unknown" : undefined);
   const isParked = !plan && !awaitsPark(seen);
-  return { isLatest, plan, decision, openGate: isLatest && !decision && !isParked ? name : undefined };
+  return {
+    isLatest,
+    plan,
+    decision,
+    unreadableDecision: error?.message,
+    openGate: isLatest && !decision && !isParked ? name : undefined,
+  };
 }
 
 export async function planOfAttempt(context: Context, seen: Observation): Promise<StoredPlan | undefined> {
   const ids = seen.spec?.format === 1 ? await listStoredPlans(context, seen.lane.issue) : [planIdOf(seen) ?? []].flat();
-  const plans = await Promise.all(ids.map((id) => readStoredPlan(context, id)));
+  const plans = await Promise.all(ids.map((id) => readUnlessDamaged(context, id)));
   return ownPlan(
     seen,
     plans.flatMap((plan) => plan ?? []),

@@ -61,12 +61,18 @@ const STORED = new JsonObject(
 export const readStoredPlan = async ({ cloud }: Context, id: PlanId): Promise<StoredPlan | undefined> =>
   (await STORED.read(cloud.bucket, id))?.plan;
 
+/** For work that can do without it. The next run of the plan writes it anew. */
+export const readUnlessDamaged = (context: Context, id: PlanId): Promise<StoredPlan | undefined> =>
+  readStoredPlan(context, id).catch((error: unknown) => {
+    if (!(error instanceof DamagedError)) throw error;
+    context.warn(error.message, "record_damaged");
+    return undefined;
+  });
+
 /** Notes the plan as it was last run. One that a schedule runs again and again is only read. */
 export async function storePlan(context: Context, compiled: Plan): Promise<void> {
   const plan = JSON.parse(JSON.stringify(toStored(compiled))) as StoredPlan;
-  const stored = await readStoredPlan(context, plan).catch((error: unknown) => {
-    if (!(error instanceof DamagedError)) throw error;
-  });
+  const stored = await readUnlessDamaged(context, plan);
   if (!isDeepStrictEqual(stored, plan)) await STORED.write(context.cloud.bucket, plan, { plan });
 }
 

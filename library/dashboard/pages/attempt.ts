@@ -175,7 +175,7 @@ export function attemptPage(site: Site, detail: AttemptDetail, query: AttemptQue
     filesSection(detail, query),
     attemptsSection(detail),
   ];
-  const isUnsaved = hasUnsavedEvidence(classify(detail.readable));
+  const isUnsaved = detail.seen && hasUnsavedEvidence(classify(detail.seen));
   return {
     title: `${name}: ${labelOf(shown)}`,
     body: html`<h1 id="title">${name} ${badge(labelOf(shown))} ${isUnsaved && badge("unsaved")} <small>${attemptId}${plan}</small></h1>${sections}`,

@@ -1,4 +1,5 @@
 // What every page has around its own content. The script asks for the page again, and changes only what differs.
+import { DamagedError } from "../../../cloud/storage";
 import type { Scope } from "../../../stacks/dashboard/overview";
 import { epochSeconds } from "../../../util/clock";
 import { formatDuration } from "../../../util/duration";
@@ -32,6 +33,7 @@ function troubleOf({ readAt, error, waitedSeconds }: Freshness): string | undefi
       ? "Nothing can be shown yet, which says nothing about the lanes."
       : `What you see is ${formatDuration(age)} old.`;
   if (error && statusOfError(error) === 404) return (error as Error).message;
+  if (error instanceof DamagedError) return `${shown} ${error.message}`;
   if (error) return `Lanes cannot reach the cloud, and keeps trying. ${shown} ${(error as Error).message}`;
   if (waitedSeconds > SLOW_SECONDS)
     return `Lanes cannot reach the cloud, or it is slow: there has been no full answer for ${formatDuration(waitedSeconds)}. ${shown}`;

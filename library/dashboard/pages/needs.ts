@@ -10,7 +10,7 @@ import { formatDuration } from "../../../util/duration";
 import { html } from "../html";
 import { attemptLink, hourly, noteOf, planLink, problem, type Need } from "./parts";
 
-function ofGate({ seen, plan, openGate, unreadable }: Gate, now: number): Need[] {
+function ofGate({ seen, plan, openGate, unreadableDecision: unreadable }: Gate, now: number): Need[] {
   if (!openGate) return [];
   const lane = stackName(seen.lane);
   const waited = formatDuration(Math.max(0, now - (classify(seen).ending?.endedAt ?? now)));

@@ -19,8 +19,7 @@ export const attemptLink = ({ lane, attemptId }: { lane: LaneId; attemptId: stri
   linkTo("", { lane: stackName(lane), attempt: attemptId });
 export const planLink = ({ issue, name }: { issue: number; name: string }): string => linkTo("", { issue, plan: name });
 
-export const labelOf = ({ status, phase, unreadable }: ShownStatus): string =>
-  unreadable ? "unreadable" : phase === "queued" ? "queued" : status;
+export const labelOf = ({ status, phase }: ShownStatus): string => (phase === "queued" ? "queued" : status);
 export const badge = (label: string): Html => html`<span class="status ${label}">${label}</span>`;
 
 export const problem = (text: string): Html => html`<p class="problem">${text}</p>`;

@@ -26,9 +26,18 @@ describe("the record's objects", () => {
       "sweep.json",
       "runner.json",
       "detached/issue-7-gpu.json",
-      ...["spec", "ack", "teardown", "decision", "status", "checkpoint", "manifest", "result", "sentinels"].map(
-        (name) => `issue-7-gpu/att-1/${name}.json`,
-      ),
+      ...[
+        "spec",
+        "ack",
+        "teardown",
+        "decision",
+        "status",
+        "checkpoint",
+        "manifest",
+        "result",
+        "sentinels",
+        "curves",
+      ].map((name) => `issue-7-gpu/att-1/${name}.json`),
     ]);
   });
 

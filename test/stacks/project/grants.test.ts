@@ -17,7 +17,7 @@ import { isGrant, recordGrants, vmGrants } from "../../../stacks/project/needs";
 import { OBJECT_NAMES } from "../../../startup/contract/constants";
 import { ROOT } from "../../support/processes";
 
-const GUESTS = ["status", "checkpoint", "manifest", "result", "sentinelList"];
+const GUESTS = ["status", "checkpoint", "manifest", "result", "sentinelList", "curves"];
 const LANES = [{ issue: 7 }, { issue: 7, suffix: "att-1" }, { issue: 70, suffix: "flash-att-2" }];
 const KEYS = LANES.map((lane) => ({
   ...lane,
