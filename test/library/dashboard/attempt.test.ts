@@ -123,6 +123,21 @@ describe("the dashboard's page of an attempt", () => {
     },
   );
 
+  browserScenario("goes on updating after it has called a silent guest dead", async (rig, open) => {
+    const latch = rig.latch();
+    const { attemptId } = await bootGuest(rig, `echo hello; ${latch.wait}; echo again`);
+    await rig.logged("hello");
+    await rig.fault("metadata-error", { path: "guest-attributes", status: 503 });
+    await rig.fault("store-error", { instance: "eps-issue-7", path: "status.json", status: 503 });
+    const { page } = await open("", queryOf("issue-7", attemptId));
+    await shows(page, "#title .status", "dead");
+    await rig.fault("clear");
+    await shows(page, "#title .status", "running");
+    latch.open();
+    await shows(page, "#title .status", "done");
+    await shows(page, SCREEN, "again");
+  });
+
   browserScenario("plots across retries, and a plan's page has its graph, results and curves", async (rig, open) => {
     const latch = rig.latch();
     const steps = (from, to) =>
