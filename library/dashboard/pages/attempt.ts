@@ -56,8 +56,9 @@ function verdictSection(site: Site, detail: AttemptDetail): Html {
   const [newest] = attempts;
   const { next_step: step, warnings = [], sentinels = [] } = report ?? {};
   const notes = report?.gate ? sentinels.filter((each) => each.blocks_pipeline).map(parts.noteOf) : [];
+  const phase = [report?.current_phase, report?.progress].filter(Boolean).join(", ");
   const lines = [
-    html`<p>${report?.note ?? [report?.current_phase, report?.progress].filter(Boolean).join(", ")}</p>`,
+    html`<p>${report?.note ?? (phase && `Phase: ${phase}`)}</p>`,
     parts.problemsOf(shown).map(problem),
     warnings.map(({ note }) => html`<p class="warning">${note}</p>`),
     notes,
@@ -121,7 +122,7 @@ function filesSection(detail: AttemptDetail, query: AttemptQuery): Html {
   const rows = shown.map(({ path, absent, size }) => ({
     id: `file-${absent && "absent-"}${path}`,
     cells: absent
-      ? [path, absent]
+      ? [html`${path} ${problem(absent)}`, ""]
       : [html`<a href="${linkTo("file", { ...key, path })}">${path}</a>`, prettyBytes(size)],
   }));
   const why = isFinal(classify(detail.readable)) ? "No manifest arrived." : "They are listed when the lane ends.";
