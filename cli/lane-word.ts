@@ -18,7 +18,7 @@ export function takeLaneWord(command: Command, { optional = false } = {}): { fla
     throw laneError("usage", `Unexpected argument ${JSON.stringify(word)}, since a flag already names the lane.`);
   if (word === undefined || isNamed || (takesCommand && followsDashes(command.args))) {
     if (isNamed || (optional && flags.laneSuffix === undefined)) return { flags, operands: command.args };
-    throw laneError("usage", "The lane is missing. Name it by a word such as 7 or 7-gpu, or by --issue.");
+    throw laneError("usage", "--issue is missing. Give it, or name the lane by a word such as 7 or 7-gpu.");
   }
   const { issue, suffix = flags.laneSuffix } = parseLane(word);
   if (suffix !== (flags.laneSuffix ?? suffix))

@@ -28,7 +28,7 @@ describe("a lane as one word", () => {
     expect(await commandOf("--issue 7 -- 8")).to.deep.equal(["issue-7", "8"]);
     expect(await commandOf("7 --lane-suffix a --workload-cmd x")).to.deep.equal(["issue-7-a", "x"]);
     for (const [words, note] of Object.entries({
-      "-- 7 x": "The lane is missing",
+      "-- 7 x": "name the lane by a word",
       "--issue 7 8 -- x": 'Unexpected argument "8"',
       "7 python train.py": 'Unexpected argument "python"',
       "python train.py": '"python" names no lane',

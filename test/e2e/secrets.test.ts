@@ -19,8 +19,10 @@ describe("secrets", () => {
   scenario(
     "a planted value is in no metadata, state, config, record or output, and teardown removes it",
     async (rig) => {
+      // `ps` also shows the scenarios that run beside this one, and some of those put PLANTED in a command on purpose.
+      const planted = "planted-0a1b2c3d4e5f";
       rig.checkout({ "README.md": "code" });
-      rig.write(".env", `export API_KEY="${PLANTED}"\r\nHF_TOKEN=hf_${PLANTED}_hub\r\n`);
+      rig.write(".env", `export API_KEY="${planted}"\r\nHF_TOKEN=hf_${planted}_hub\r\n`);
       const latch = rig.latch();
       const leaks = [
         'echo "key is $API_KEY"; echo "${#API_KEY}" > length',
@@ -34,7 +36,7 @@ describe("secrets", () => {
       ];
       await rig.logged("leaked");
       expect(await rig.session.cloud.secrets.list()).to.have.length(2);
-      expect(execFileSync("ps", ["-eo", "args"], { encoding: "utf8" })).to.not.include(PLANTED);
+      expect(execFileSync("ps", ["-eo", "args"], { encoding: "utf8" })).to.not.include(planted);
       runs.push(await rig.lanes("logs --issue 7"));
       expect(runs[1].stdout).to.equal(`key is ${"*".repeat(20)}\n${"*".repeat(20)}\nleaked\n`);
       latch.open();
@@ -53,7 +55,7 @@ describe("secrets", () => {
       const input = Buffer.from(/LANES_INPUT='(.*)'/.exec(script)[1], "base64");
       expect(
         filesHolding(
-          PLANTED,
+          planted,
           ...stores,
           join(rig.folder, "fetched"),
           join(rig.cwd, ".claude"),
@@ -62,7 +64,7 @@ describe("secrets", () => {
       ).to.be.empty;
       expect(
         [input, ...(await Promise.all(archives)), ...runs.map((run) => run.stdout + run.stderr)].join(),
-      ).to.not.include(PLANTED);
+      ).to.not.include(planted);
       await rig.succeeds("finalize --issue 7");
       expect(await rig.session.cloud.secrets.list()).to.be.empty;
     },

@@ -130,6 +130,9 @@ describe("running a plan", () => {
       expect(run.code).to.equal(code);
       expect(run.stdout).to.include(cause);
     }
-    expect(rig.events()).to.be.empty;
+    // The valid plan is stored, so that `plan status` and the dashboard can say what holds it.
+    expect(rig.events().map(({ event, name }) => [event, name])).to.deep.equal([
+      ["object", "plans/issue-7/plan/plan.json"],
+    ]);
   });
 });

@@ -212,7 +212,7 @@ describe("Ctrl-C", () => {
       workload_dispatched: true,
       machine_type: "a2-ultragpu-1g",
     });
-    expect(stderr).to.match(/STILL RUNS on a2-ultragpu-1g, at up to \$5\.14 an hour.*`lanes cancel --issue 7`/);
+    expect(stderr).to.match(/STILL RUNS on a2-ultragpu-1g, at up to \$5\.14 an hour.*`lanes cancel 7`/);
     expect(code).to.equal(130);
 
     const wait = rig.lanes("wait --issue 7");
