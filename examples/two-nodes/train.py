@@ -86,6 +86,6 @@ if __name__ == "__main__":
     parser.add_argument("--steps", type=int, default=100)
     parser.add_argument("--sharded", action="store_true")
     main(**vars(parser.parse_args()))
-    # gloo's threads may still be freeing the tensors of the last collective. If Python shuts down meanwhile, PyTorch
-    # aborts and a finished run counts as failed. All output is already written, so skip that shutdown.
+    # gloo's threads may still be freeing the tensors that the ranks last exchanged. If Python shuts down meanwhile,
+    # PyTorch aborts and a finished run counts as failed. All output is already flushed, so skip that shutdown.
     os._exit(0)

@@ -20,9 +20,9 @@ describe("secrets", () => {
     "a planted value is in no metadata, state, config, record or output, and teardown removes it",
     async (rig) => {
       // `ps` also shows the scenarios that run beside this one, and some of those put PLANTED in a command on purpose.
-      const planted = "planted-0a1b2c3d4e5f";
+      const ownSecret = "planted-0a1b2c3d4e5f";
       rig.checkout({ "README.md": "code" });
-      rig.write(".env", `export API_KEY="${planted}"\r\nHF_TOKEN=hf_${planted}_hub\r\n`);
+      rig.write(".env", `export API_KEY="${ownSecret}"\r\nHF_TOKEN=hf_${ownSecret}_hub\r\n`);
       const latch = rig.latch();
       const leaks = [
         'echo "key is $API_KEY"; echo "${#API_KEY}" > length',
@@ -36,7 +36,7 @@ describe("secrets", () => {
       ];
       await rig.logged("leaked");
       expect(await rig.session.cloud.secrets.list()).to.have.length(2);
-      expect(execFileSync("ps", ["-eo", "args"], { encoding: "utf8" })).to.not.include(planted);
+      expect(execFileSync("ps", ["-eo", "args"], { encoding: "utf8" })).to.not.include(ownSecret);
       runs.push(await rig.lanes("logs --issue 7"));
       expect(runs[1].stdout).to.equal(`key is ${"*".repeat(20)}\n${"*".repeat(20)}\nleaked\n`);
       latch.open();
@@ -55,7 +55,7 @@ describe("secrets", () => {
       const input = Buffer.from(/LANES_INPUT='(.*)'/.exec(script)[1], "base64");
       expect(
         filesHolding(
-          planted,
+          ownSecret,
           ...stores,
           join(rig.folder, "fetched"),
           join(rig.cwd, ".claude"),
@@ -64,7 +64,7 @@ describe("secrets", () => {
       ).to.be.empty;
       expect(
         [input, ...(await Promise.all(archives)), ...runs.map((run) => run.stdout + run.stderr)].join(),
-      ).to.not.include(planted);
+      ).to.not.include(ownSecret);
       await rig.succeeds("finalize --issue 7");
       expect(await rig.session.cloud.secrets.list()).to.be.empty;
     },
